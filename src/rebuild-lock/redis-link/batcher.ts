@@ -1,0 +1,102 @@
+import type { RedisLink } from './link.js';
+
+/** One kind of request that Redis can take many of in one command. */
+export interface Batched<Request, Reply> {
+  /** The request's first key, which decides its Cluster slot. */
+  keyOf(request: Request): string;
+  /** The request's size, where it can be large. */
+  bytesOf?(request: Request): number;
+  /** Sends requests of one slot as one command, and resolves to their replies in order. */
+  send(requests: Request[]): Promise<Reply[]>;
+}
+
+interface Batch<Request, Reply> {
+  requests: Request[];
+  resolvers: ((reply: Reply | Promise<never>) => void)[];
+  bytes: number;
+}
+
+/** Larger batches gain little, and smaller ones let Redis and Node work at the same time. */
+const MAX_REQUESTS = 64;
+const MAX_BYTES = 256 * 1024;
+/** Bounds the work that one turn of the event loop gets from a burst, and the queue that it builds inside Redis. */
+const MAX_IN_FLIGHT = 512;
+
+/** Gathers concurrent requests into few commands. A request on an idle link goes out in the same tick. */
+export class Batcher<Request, Reply> {
+  readonly #link: RedisLink;
+  readonly #kind: Batched<Request, Reply>;
+  /** By slot: the batch that still takes requests. */
+  readonly #open = new Map<number, Batch<Request, Reply>>();
+  #queue: Batch<Request, Reply>[] = [];
+  #next = 0;
+  #inFlight = 0;
+  #scheduled = false;
+
+  constructor(link: RedisLink, kind: Batched<Request, Reply>) {
+    this.#link = link;
+    this.#kind = kind;
+  }
+
+  add(request: Request): Promise<Reply> {
+    const slot = this.#link.client.isCluster ? this.#link.slot(this.#kind.keyOf(request)) : 0;
+    const batch = this.#open.get(slot) ?? this.#openBatch(slot);
+    const reply = new Promise<Reply>((resolve) => batch.resolvers.push(resolve));
+    batch.requests.push(request);
+    batch.bytes += this.#kind.bytesOf?.(request) ?? 0;
+    if (batch.requests.length === MAX_REQUESTS || batch.bytes > MAX_BYTES) {
+      this.#open.delete(slot);
+      this.#flush();
+    }
+    return reply;
+  }
+
+  #openBatch(slot: number): Batch<Request, Reply> {
+    const batch = { requests: [], resolvers: [], bytes: 0 };
+    this.#open.set(slot, batch);
+    this.#queue.push(batch);
+    this.#schedule();
+    return batch;
+  }
+
+  #schedule(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    // On a busy link, wait for the other sockets of this loop turn: their requests can ride along.
+    if (this.#inFlight === 0 && this.#next === 0) process.nextTick(this.#onSchedule);
+    else setImmediate(this.#onSchedule);
+  }
+
+  readonly #onSchedule = (): void => {
+    this.#scheduled = false;
+    this.#flush();
+  };
+
+  #flush(): void {
+    if (this.#inFlight >= MAX_IN_FLIGHT) return;
+    this.#open.clear();
+    while (this.#next < this.#queue.length && this.#inFlight < MAX_IN_FLIGHT) {
+      this.#send(this.#queue[this.#next++] as Batch<Request, Reply>);
+    }
+    if (this.#next * 2 >= this.#queue.length) {
+      this.#queue = this.#queue.slice(this.#next);
+      this.#next = 0;
+    }
+  }
+
+  #send({ requests, resolvers }: Batch<Request, Reply>): void {
+    const finish = (replyAt: (index: number) => Reply | Promise<never>): void => {
+      // Scheduled while still counted as busy, so that a backlog yields to the event loop even when Redis fails fast.
+      if (this.#next < this.#queue.length) this.#schedule();
+      this.#inFlight -= requests.length;
+      resolvers.forEach((resolve, index) => {
+        resolve(replyAt(index));
+      });
+    };
+    this.#inFlight += requests.length;
+    this.#kind.send(requests).then(
+      (replies) => finish((index) => replies[index] as Reply),
+      (error) => finish(() => Promise.reject(error)),
+    );
+  }
+}
