@@ -1,0 +1,13 @@
+export type { ContendedKey } from '../base/contention.js';
+export { ClosedError, HerdgateError, StoreUnavailableError, UsageError } from '../base/errors.js';
+export type { Lease } from './core/held-lease.js';
+export type { LockEvent, LockEvents, LockKind, LockStats, WaitOutcome } from './core/monitor.js';
+export type { LockDefaults, LockOptions, LocksOptions, WaitOptions } from './core/options.js';
+export { ConflictError, LockLostError, LockTimeoutError } from './errors.js';
+export type { JobOptions, JobResult, JobRun, RunId } from './kinds/job.js';
+export { CONFLICT, type RetryOptions, retryOnConflict } from './kinds/optimistic.js';
+export type { SegmentOptions } from './kinds/segments.js';
+export type { RenewalOutcome } from './lease/watchdog.js';
+export { createLocks, type LockHolder, type LockInfo, type LockKeys, type Locks } from './locks.js';
+export type { Claim, Grant, JobRecord, LockStore, Refusal, StoredHolder, StoredLock } from './store.js';
+export { memoryStore } from './stores/memory/index.js';

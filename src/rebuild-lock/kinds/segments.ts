@@ -1,0 +1,66 @@
+import { UsageError } from '../../base/errors.js';
+import { applyOptions, type Checks, checkFunction, checkKey, invalidOption, wholeNumber } from '../../base/options.js';
+import { type Desk, remainingMs } from '../core/desk.js';
+import type { Lease } from '../core/held-lease.js';
+import { type Terms, WAIT_CHECKS, type WaitOptions } from '../core/options.js';
+import type { Waiter } from '../core/waiter.js';
+
+/** Options of `withSegment`. */
+export interface SegmentOptions extends WaitOptions {
+  /** Segments to leave out, such as those known to be empty: their numbers, or a test. Read once, at the call. */
+  skip?: Iterable<number> | ((segment: number) => boolean) | undefined;
+}
+
+type SegmentTerms = Terms & { skip: (segment: number) => boolean };
+
+const checkCount = wholeNumber(1, 1024);
+
+const CHECKS: Partial<Checks<SegmentTerms>> = {
+  ...WAIT_CHECKS,
+  skip(value, name) {
+    if (typeof value === 'function') return value as SegmentTerms['skip'];
+    if (typeof value !== 'object' || value === null || !(Symbol.iterator in value)) {
+      throw invalidOption(name, 'an array or Set of segment numbers, or a function', value);
+    }
+    const skipped = new Set(Array.from(value as Iterable<unknown>, Number));
+    return (segment) => skipped.has(segment);
+  },
+};
+
+export async function withSegment<T>(
+  desk: Desk,
+  defaults: Terms,
+  key: string,
+  count: number,
+  work: (segment: number, lease: Lease) => T,
+  options: SegmentOptions | undefined,
+): Promise<Awaited<T>> {
+  checkKey(key, 'lock name');
+  checkFunction(work, 'callback');
+  const total = checkCount(count, 'segments');
+  const terms = applyOptions<SegmentTerms>({ ...defaults, kind: 'segment', skip: () => false }, options, CHECKS);
+  // A random start spreads callers over the segments.
+  const start = Math.floor(Math.random() * total);
+  const keys = Array.from({ length: total }, (_, step) => (start + step) % total)
+    .filter((segment) => !terms.skip(segment))
+    .map((segment) => `${key}#${segment}`);
+  if (keys.length === 0)
+    throw new UsageError('INVALID_OPTION', `Option skip leaves none of ${total} segments`, { key });
+
+  const acquiring = desk.acquire([key], terms, (since) => search(desk, keys, terms, since));
+  return desk.run(acquiring, terms, (lease) => work(Number(lease.keys[0]?.slice(key.length + 1)), lease));
+}
+
+/** Tries the segments one by one, which costs one request while most are free. Then it waits for all at once. */
+async function search(desk: Desk, keys: string[], terms: Terms, since: number): Promise<Waiter> {
+  const waits = terms.waitMs > 0;
+  let waiter: Waiter | undefined;
+  for (const key of keys) {
+    if (waits && desk.isInUse(key)) continue;
+    waiter = desk.request([key], terms, 0);
+    // A store that is away for a moment is for the wait below to sit out.
+    if (await (waits ? waiter.result.catch(() => undefined) : waiter.result)) return waiter;
+    if (waits && (!waiter.contended || remainingMs(terms, since) === 0)) break;
+  }
+  return waits ? desk.request(keys, terms, remainingMs(terms, since) || 1) : (waiter as Waiter);
+}
