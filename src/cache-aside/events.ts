@@ -1,0 +1,109 @@
+import { type ContendedKey, Contention } from '../base/contention.js';
+import { Emitter } from '../base/events.js';
+
+/** Where a call's value came from. `joined` is another caller's load, in this process or another. */
+export type Source = 'memory' | 'redis' | 'loaded' | 'joined' | 'stale' | 'fallback' | 'bypass';
+
+/** How a load ended. An `answer` is an error that is no failure; `closed` means that the cache was closed. */
+export type LoadOutcome = 'success' | 'answer' | 'failure' | 'timeout' | 'closed';
+
+/** How a wait for another caller's rebuild ended. After a `takeover` the caller runs its own loader. */
+export type WaitOutcome = 'value' | 'takeover' | 'error' | 'timeout' | 'aborted';
+
+/** The state of a circuit breaker. */
+export type BreakerState = 'closed' | 'open' | 'half-open';
+
+/** What `onResult` is told. */
+export interface ResultInfo {
+  source: Source;
+  /** The time since the value was stored. */
+  ageMs: number;
+}
+
+interface AboutCall {
+  key: string;
+  /** The call's `name` option, or `'default'`. */
+  name: string;
+}
+
+/** The cache's events. Those about a call are emitted in that call's async context. */
+export interface CacheEvents {
+  /** A call got a value. */
+  result: AboutCall & ResultInfo;
+  /** A loader is about to run. A batch is one load, under its first key. */
+  loadStart: AboutCall & {
+    /** The same in this load's `load` event. */
+    id: number;
+    /** Runs the loader in the async context of this call to `trace`, and passes `link` to the load's waiters. */
+    trace(link: string): void;
+  };
+  /** A loader ended. */
+  load: AboutCall & { id: number; outcome: LoadOutcome; durationMs: number; error?: unknown };
+  /** A caller stopped waiting. `link` is what the load gave to `trace`, in whichever process it ran. */
+  wait: AboutCall & { outcome: WaitOutcome; durationMs: number; link: string | undefined };
+  /** A loaded value was not stored, because of a write, a hold or a takeover. */
+  commitRefused: AboutCall;
+  /** An entry in Redis could not be read, and counts as a miss. */
+  decodeError: { key: string; error: unknown };
+  /** A call went on without Redis. */
+  storeError: { error: unknown };
+  /** The command connection or the subscriber went down or came up. */
+  link: { part: 'commands' | 'subscriber'; state: 'up' | 'down'; error?: unknown };
+  /** A name's circuit breaker changed state. */
+  breaker: { name: string; state: BreakerState };
+}
+
+/** Counters since `createCache`, and the present state, for this process. */
+export interface CacheStats {
+  calls: Record<Source, number>;
+  loads: Record<LoadOutcome, number>;
+  refusedCommits: number;
+  storeErrors: number;
+  /** Keys being read, loaded or waited for. */
+  flights: number;
+  memory: { entries: number; bytes: number };
+  /** `undefined` without Redis. */
+  redis: { commands: 'up' | 'down'; subscriber: 'up' | 'down'; unconfirmedWrites: number } | undefined;
+  /** By name, for the names with a recent failure. */
+  breakers: Record<string, BreakerState>;
+  /** The keys with the most waiting lately, worst first. */
+  contended: ContendedKey[];
+}
+
+/** Keeps the counters and tells the listeners. */
+export class Reporter extends Emitter<CacheEvents> {
+  readonly calls: CacheStats['calls'] = { memory: 0, redis: 0, loaded: 0, joined: 0, stale: 0, fallback: 0, bypass: 0 };
+  readonly loads: CacheStats['loads'] = { success: 0, answer: 0, failure: 0, timeout: 0, closed: 0 };
+  readonly contention = new Contention();
+  refusedCommits = 0;
+  storeErrors = 0;
+
+  constructor() {
+    super(['result', 'loadStart', 'load', 'wait', 'commitRefused', 'decodeError', 'storeError', 'link', 'breaker']);
+  }
+
+  result(
+    key: string,
+    call: { name: string; onResult?(result: ResultInfo): void },
+    source: Source,
+    ageMs: number,
+  ): void {
+    if (source === 'memory') this.calls.memory++;
+    else this.calls[source]++;
+    if (call.onResult !== undefined) this.tell(call.onResult, { source, ageMs });
+    const listeners = this.listeners.result;
+    if (listeners === undefined) return;
+    const event = { key, name: call.name, source, ageMs };
+    for (const listener of listeners) this.tell(listener, event);
+  }
+
+  commitRefused(key: string, name: string): void {
+    this.refusedCommits++;
+    this.emit('commitRefused', { key, name });
+  }
+
+  storeError(error: unknown): void {
+    this.storeErrors++;
+    this.emit('storeError', { error });
+  }
+}

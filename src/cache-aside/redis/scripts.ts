@@ -1,0 +1,256 @@
+// Each script takes a batch: a few shared arguments, then a fixed number of keys and arguments per request.
+// A claim record is `owner|until|failures|errors|holdUntil|waiters`. With an owner, `until` ends its lease; without
+// one it ends the back-off. The record outlives the lease, so that an owner who was only slow can still commit.
+import { Script } from '../../rebuild-lock/redis-link/script.js';
+import { BACKOFF } from '../flight/failures.js';
+
+/** How long a value that was not stored waits for its waiters. It spans several of their polls. */
+export const HANDOVER_MS = 3000;
+
+const CLOCK = `
+local time = redis.call('TIME')
+local micros = time[1] .. string.format('%06d', time[2])
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+`;
+
+const CLAIMS = `${CLOCK}
+local function parse(record)
+  local owner, ends, failures, errors, hold, waiters = string.match(record or '', '^(.-)|(%d+)|(%d+)|(%d+)|(%d+)|(%d)$')
+  if not owner then return '', 0, 0, 0, 0, false end
+  return owner, tonumber(ends), tonumber(failures), tonumber(errors), tonumber(hold), waiters == '1'
+end
+local function save(key, lifeMs, owner, ends, failures, errors, hold, waiters)
+  local record = string.format('%s|%d|%d|%d|%d|%d', owner, ends, failures, errors, hold, waiters and 1 or 0)
+  redis.call('SET', key, record, 'PX', string.format('%d', math.max(lifeMs, hold - now)))
+end
+-- Removes the owner and the back-off, and keeps a hold. Returns whether there is one.
+local function reset(key, hold)
+  redis.call('DEL', key)
+  if hold > now then save(key, 0, '', 0, 0, 0, hold, false) end
+  return hold > now
+end
+local function holdOf(key)
+  return (select(5, parse(redis.call('MGET', key)[1])))
+end
+`;
+
+/** Keys: any. Returns Redis's time in microseconds and the values. */
+export const READ = new Script(`${CLOCK}
+return { micros, redis.call('MGET', unpack(KEYS)) }
+`);
+
+/**
+ * Shared: a random token. Per request: the stamp; how long it must live, or 0 to only read it.
+ * Returns the time and the stamps. A full or read-only Redis leaves a stamp missing.
+ */
+export const STAMPS = new Script(`${CLOCK}
+local stamps = redis.call('MGET', unpack(KEYS))
+for i, key in ipairs(KEYS) do
+  local lifeMs = ARGV[i + 1]
+  if lifeMs ~= '0' and not stamps[i] then
+    local stamp = ARGV[1] .. time[2] .. '.0|0|0'
+    stamps[i] = redis.pcall('SET', key, stamp, 'PX', lifeMs).ok and stamp or false
+  elseif lifeMs ~= '0' and redis.call('PTTL', key) < tonumber(lifeMs) then
+    redis.pcall('PEXPIRE', key, lifeMs)
+  end
+end
+return { micros, stamps }
+`);
+
+/**
+ * Shared: leaseMs. Per request: entry, claim, hand-over; `token|lifeMs|seen|waitingSince|overrideBackoff`.
+ * Returns the time and a reply each: 1 for a plain win, or a list that starts with the outcome.
+ * The owner is the token and the time of the win, so that a copy of the request that arrives late is another owner.
+ */
+export const CLAIM = new Script(`${CLAIMS}
+local ends = now + ARGV[1]
+local plainWin = string.format('@%s|%d|0|0|0|0', micros, ends)
+local found = redis.call('MGET', unpack(KEYS))
+
+local function claim(key, entry, record, handover, request)
+  local token, lifeMs, seen, waitingSince, override = string.match(request, '^(.-)|(%d+)|(%d*)|(%d*)|(%d)$')
+  if (entry and string.match(entry, '^1|(%d+)|') or '') ~= seen then return { 'changed' } end
+  if handover and waitingSince ~= '' then
+    local asOf, value = string.match(handover, '^(%d+)|()')
+    if tonumber(asOf) > tonumber(waitingSince) then return { 'handed', asOf, string.sub(handover, value) } end
+  end
+  if not record then
+    redis.call('SET', key, token .. plainWin, 'PX', lifeMs)
+    return 1
+  end
+
+  local owner, till, failures, errors, hold, waiters = parse(record)
+  local isMine = string.sub(owner, 1, #token + 1) == token .. '@'
+  if till > now and not isMine then
+    if owner ~= '' then
+      if not waiters then save(key, redis.call('PTTL', key) + 1, owner, till, failures, errors, hold, true) end
+      return { 'held', failures, errors, till - now }
+    end
+    if override == '0' then return { 'backoff', failures, errors, till - now } end
+    failures = 0
+  end
+  if not isMine then owner = token .. '@' .. micros end
+  save(key, tonumber(lifeMs), owner, ends, failures, errors, hold, waiters)
+  return { 'won', failures, errors, hold > now and 1 or 0, owner }
+end
+
+local replies = {}
+for i = 1, #ARGV - 1 do
+  replies[i] = claim(KEYS[i * 3 - 1], found[i * 3 - 2], found[i * 3 - 1], found[i * 3], ARGV[i + 1])
+end
+return { micros, replies }
+`);
+
+/** Shared: leaseMs. Per request: the claim; owner, lifeMs. Returns 1 for each claim that is still the owner's. */
+export const RENEW = new Script(`${CLAIMS}
+local replies = {}
+for i, key in ipairs(KEYS) do
+  local owner, _, failures, errors, hold, waiters = parse(redis.call('GET', key))
+  replies[i] = owner == ARGV[i * 2] and 1 or 0
+  if replies[i] == 1 then save(key, tonumber(ARGV[i * 2 + 1]), owner, now + ARGV[1], failures, errors, hold, waiters) end
+end
+return replies
+`);
+
+/**
+ * Shared: the channel. Per request: entry, claim, hand-over; `owner|lifeMs|mode|` and the entry's tail.
+ * Modes: `s` stores; `b` stores an entry so brief that waiters could miss it; `0` only hands over; `x` is overruled.
+ * Returns the time and, for each, 1 if the owner's claim stood. A refused value is handed over as of its claim.
+ */
+export const COMMIT = new Script(`${CLAIMS}
+local count, claims, replies = #KEYS / 3, {}, {}
+for i = 1, count do claims[i] = KEYS[i * 3 - 1] end
+local records = redis.call('MGET', unpack(claims))
+-- Deleting comes first: a full Redis lets a script write once it has begun to.
+local owned = {}
+for i = 1, count do
+  local owner = string.match(ARGV[i + 1], '^[^|]*|')
+  replies[i] = records[i] and string.sub(records[i], 1, #owner) == owner and 1 or 0
+  if replies[i] == 1 then owned[#owned + 1] = claims[i] end
+end
+if #owned > 0 then redis.call('DEL', unpack(owned)) end
+
+for i = 1, count do
+  local beganAt, lifeMs, mode, tail = string.match(ARGV[i + 1], '^[^@]*@(%d+)|(%d+)|(.)|()')
+  local entry = '1|' .. micros .. '|' .. beganAt .. '|' .. string.sub(ARGV[i + 1], tail)
+  local waiters = true
+  if replies[i] == 1 and string.sub(records[i], -4) == '|0|0' then
+    waiters = false
+  elseif replies[i] == 1 then
+    local hold
+    hold, waiters = select(5, parse(records[i]))
+    reset(claims[i], hold)
+  end
+  if mode == 'x' then replies[i] = 0 end
+
+  if replies[i] == 1 and mode == '0' then
+    redis.call('DEL', KEYS[i * 3 - 2])
+  elseif replies[i] == 1 then
+    redis.call('SET', KEYS[i * 3 - 2], entry, 'PX', lifeMs)
+  end
+  if waiters and (replies[i] == 0 or mode ~= 's') then
+    local asOf = replies[i] == 1 and micros or beganAt
+    if tonumber(string.match(redis.call('GETRANGE', KEYS[i * 3], 0, 20), '^%d+') or 0) < tonumber(asOf) then
+      redis.pcall('SET', KEYS[i * 3], asOf .. '|' .. entry, 'PX', ${HANDOVER_MS})
+    end
+  end
+  if waiters then redis.pcall('PUBLISH', ARGV[1], 'w' .. KEYS[i * 3 - 2]) end
+end
+return { micros, replies }
+`);
+
+/**
+ * Frees claims that have no value to commit. Shared: the channel. Per request: entry, claim; owner, ending, notice.
+ * Endings: `unused`; `failure`, which counts towards the back-off; `answer`, which removes the entry and sends the notice.
+ * Returns 1 for each claim that was the owner's.
+ */
+export const RELEASE = new Script(`${CLAIMS}
+local replies = {}
+for i = 1, #KEYS / 2 do
+  local entryKey, key = KEYS[i * 2 - 1], KEYS[i * 2]
+  local mine, ending, notice = ARGV[i * 3 - 1], ARGV[i * 3], ARGV[i * 3 + 1]
+  local owner, _, failures, errors, hold, waiters = parse(redis.call('GET', key))
+  -- After a lost reply the owner knows only its token.
+  replies[i] = (owner == mine or string.match(owner, '^[^@]+') == mine) and 1 or 0
+  if replies[i] == 1 then
+    reset(key, hold)
+    local backoff = 0
+    if ending ~= 'unused' then errors = errors + 1 end
+    if ending == 'failure' then
+      failures = failures + 1
+      if failures >= ${BACKOFF.after} then
+        backoff = math.min(${BACKOFF.firstMs} * 2 ^ (failures - ${BACKOFF.after}), ${BACKOFF.maxMs})
+      end
+    elseif ending == 'answer' then
+      failures = 0
+      if redis.call('DEL', entryKey) == 1 then redis.pcall('PUBLISH', ARGV[1], notice) end
+    end
+    if failures > 0 or (waiters and errors > 0) then
+      save(key, ${BACKOFF.forgetMs}, '', now + backoff, failures, errors, hold, false)
+    end
+    if waiters then redis.pcall('PUBLISH', ARGV[1], 'w' .. entryKey) end
+  end
+end
+return replies
+`);
+
+/**
+ * Shared: the channel, the notice. Per request: entry, claim; lifeMs (0 only removes), the entry's tail.
+ * Returns the time and, for each, 1 if it was stored. Storing comes first, so that a full Redis refuses it.
+ */
+export const SET = new Script(`${CLAIMS}
+local replies = {}
+for i = 1, #KEYS / 2 do
+  local entryKey, key, lifeMs = KEYS[i * 2 - 1], KEYS[i * 2], ARGV[i * 2 + 1]
+  local hold = holdOf(key)
+  replies[i] = (hold <= now and lifeMs ~= '0') and 1 or 0
+  if replies[i] == 1 then
+    redis.call('SET', entryKey, '1|' .. micros .. '|' .. micros .. '|' .. ARGV[i * 2 + 2], 'PX', lifeMs)
+  else
+    redis.call('DEL', entryKey)
+  end
+  reset(key, hold)
+end
+redis.pcall('PUBLISH', ARGV[1], ARGV[2])
+return { micros, replies }
+`);
+
+/**
+ * Shared: the channel, the notice, a random token. Per request: the entry and its claim, or a stamp twice;
+ * `key` or `tag`, keepStale, holdMs. Each begins by deleting, so that it works on a full Redis.
+ */
+export const INVALIDATE = new Script(`${CLAIMS}
+local function invalidateKey(entryKey, key, keepStale, hold)
+  reset(key, math.max(hold, holdOf(key)))
+  local entry = keepStale and redis.call('MGET', entryKey)[1] or ''
+  local start, storedAt, ttlMs, keepMs, rest = string.match(entry, '^(1|(%d+)|%d+|)(%d+)|(%d+)()|')
+  if not start or keepMs == '0' then return redis.call('DEL', entryKey) end
+  local ageMs = math.max(0, now - math.ceil(storedAt / 1000) - 1)
+  if ageMs < tonumber(ttlMs) then
+    redis.call('SET', entryKey, start .. string.format('%d|', ageMs) .. keepMs .. string.sub(entry, rest), 'PX', keepMs)
+  end
+end
+
+local function invalidateTag(key, keepStale, hold)
+  local random, count, held = string.match(redis.call('MGET', key)[1] or '', '^(.-)%.(%d+)|%d+|(%d+)$')
+  local lifeMs = redis.call('PTTL', key)
+  redis.call('DEL', key)
+  hold = math.max(hold, tonumber(held or 0))
+  if not (keepStale and random) then random, count, lifeMs = ARGV[3] .. time[2], 0, 0 end
+  lifeMs = math.max(lifeMs, hold - now)
+  if lifeMs > 0 then
+    redis.call('SET', key, string.format('%s.%d|%d|%d', random, count + 1, now, hold), 'PX', string.format('%d', lifeMs))
+  end
+end
+
+for i = 1, #KEYS / 2 do
+  local keepStale, hold = ARGV[i * 3 + 2] == '1', now + ARGV[i * 3 + 3]
+  if ARGV[i * 3 + 1] == 'key' then
+    invalidateKey(KEYS[i * 2 - 1], KEYS[i * 2], keepStale, hold)
+  else
+    invalidateTag(KEYS[i * 2], keepStale, hold)
+  end
+end
+redis.pcall('PUBLISH', ARGV[1], ARGV[2])
+return {}
+`);

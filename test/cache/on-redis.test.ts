@@ -1,0 +1,5 @@
+// needs: redis
+import { useCaches } from '../support/caches.js';
+import { behaviour } from './behaviour.js';
+
+behaviour(useCaches('redis'));
