@@ -1,0 +1,156 @@
+import { Script } from '../../redis-link/script.js';
+import { QUEUE_LUA } from './queue-lua.js';
+
+/**
+ * Runs a batch of lock operations.
+ *
+ * KEYS: the fence counter, then each operation's lock (and after the lock of `writeJob`, its record).
+ * ARGV: who asks (`inbox pid host`), the prefix of the inbox channels, then `operation, subject, detail` for each.
+ *
+ * A lock with one claim, the usual case, is a string: `1 token permits askedAt fence since inbox pid host`, where 1 is
+ * the format's version. A second claim turns it into a queue. Fences travel as text, since Lua prints only 14 digits.
+ */
+export const LOCK_SCRIPT = new Script(`
+local who, channels = ARGV[1], ARGV[2]
+local time = redis.call('TIME')
+local micros = time[1] * 1000000 + time[2]
+local now = math.floor(micros / 1000)
+${QUEUE_LUA}
+-- Locks that were free all take the batch's first fence. A claim that joins a queue takes the next one.
+local firstFence, lastFence, stamp
+local function startFences()
+  firstFence = math.max(micros, (tonumber(redis.call('GET', KEYS[1])) or 0) + 1)
+  lastFence = firstFence
+  stamp = string.format(' %d %d %s', firstFence, now, who)
+end
+
+local function parse(value)
+  local token, permits, fence, since, owner = value:match('^1 (%S+) (%d+) %d+ (%d+) (%d+) (.-)!?$')
+  return token, { permits = tonumber(permits), fence = fence, since = tonumber(since), who = owner }
+end
+
+local function owns(value, token)
+  return value:find(token, 3, true) == 3 and value:byte(#token + 3) == 32
+end
+
+-- The lock's string, or false if it is free; and its queue, if it has one.
+local function read(key)
+  local value = redis.pcall('GET', key)
+  if type(value) ~= 'table' then return value end
+  if not value.err:find('WRONGTYPE') then error(value) end
+  return false, loadQueue(key)
+end
+
+local function toQueue(key, value)
+  local queue, leftMs = newQueue(key), redis.call('PTTL', key)
+  local token, claim = parse(value)
+  redis.call('DEL', key)
+  seat(queue, claim, claim.since)
+  extend(queue, token, claim, leftMs)
+  return queue
+end
+
+local function holderIn(queue, token)
+  local claim = queue and get(queue, token)
+  return claim and claim.since and claim
+end
+
+-- The fence, or minus the time until a claim ahead can expire. 'wait' queues, 'try' does not, and 'knock' is a try
+-- that leaves a mark for the holder.
+local function acquire(key, subject, leaseMs, style)
+  if not stamp then startFences() end
+  if redis.call('SET', key, '1 ' .. subject .. stamp, 'NX', 'PX', leaseMs) then return firstFence end
+
+  local token, permits, askedAt = subject:match('(%S+) (%d+) (%d+)')
+  permits = tonumber(permits)
+  local value, queue = read(key)
+  if value and owns(value, token) then
+    redis.call('PEXPIRE', key, leaseMs)
+    return tonumber(select(2, parse(value)).fence)
+  elseif value and style ~= 'wait' and permits == 1 then
+    if style == 'knock' and value:sub(-1) ~= '!' then redis.call('APPEND', key, '!') end
+    return -1
+  end
+
+  queue = queue or (value and toQueue(key, value)) or newQueue(key)
+  local claim = get(queue, token)
+  if not claim then
+    lastFence = lastFence + 1
+    claim = { permits = permits, fence = string.format('%d', lastFence), who = who }
+    if not queue.first and hasRoom(queue, permits) then seat(queue, claim, now)
+    elseif style == 'wait' then enqueue(queue, token, claim)
+    else return -1, queue end
+  end
+  claim.askedAt = askedAt
+  extend(queue, token, claim, leaseMs)
+  return claim.since and tonumber(claim.fence) or now - queue.sweepAt - 1, queue
+end
+
+-- Each returns its reply, and the queue to save if it opened one.
+local operations = { wait = acquire, try = acquire, knock = acquire }
+
+-- 1 if someone knocked.
+function operations.release(key, token)
+  local value, queue = read(key)
+  if queue then
+    remove(queue, token)
+    admit(queue)
+  elseif value and owns(value, token) then
+    redis.call('DEL', key)
+    if value:byte(-1) == 33 then return 1 end
+  end
+  return 0, queue
+end
+
+function operations.renew(key, token, leaseMs)
+  local value, queue = read(key)
+  if value then return owns(value, token) and redis.call('PEXPIRE', key, leaseMs) or 0 end
+  local claim = holderIn(queue, token)
+  if claim then extend(queue, token, claim, leaseMs) end
+  return claim and 1 or 0, queue
+end
+
+function operations.downgrade(key, token)
+  local value, queue = read(key)
+  if value then queue = toQueue(key, value) end
+  local claim = holderIn(queue, token)
+  if not claim then return 0, queue end
+  claim.permits, queue.permits = 0, 0
+  put(queue, token, claim)
+  admit(queue)
+  return 1, queue
+end
+
+-- JSON: the number of waiters, then each holder.
+function operations.inspect(key)
+  local value, queue = read(key)
+  local found = { queue and queue.waiters or 0 }
+  if value then found[2] = select(2, parse(value)) end
+  if queue then eachClaim(queue, function(_, claim) if claim.since then found[#found + 1] = claim end end) end
+  return cjson.encode(found), queue
+end
+
+function operations.readJob(key)
+  return redis.call('GET', key) or ''
+end
+
+function operations.writeJob(key, token, detail, _, recordKey)
+  local value, queue = read(key)
+  if not (value and owns(value, token) or holderIn(queue, token)) then return 0, queue end
+  local retainMs, record = detail:match('(%d+) (.+)')
+  redis.call('SET', recordKey, record, 'PX', retainMs)
+  return 1, queue
+end
+
+local replies, keyAt = {}, 2
+for at = 3, #ARGV, 3 do
+  local name = ARGV[at]
+  local reply, queue = operations[name](KEYS[keyAt], ARGV[at + 1], ARGV[at + 2], name, KEYS[keyAt + 1])
+  if queue then saveQueue(queue) end
+  replies[#replies + 1] = reply
+  keyAt = keyAt + (name == 'writeJob' and 2 or 1)
+end
+-- The counter carries fences over a step back of the clock. After a day without locks the clock alone will do.
+if stamp then redis.call('SET', KEYS[1], string.format('%d', lastFence), 'PX', 86400000) end
+return replies
+`);

@@ -1,0 +1,135 @@
+import { hostname } from 'node:os';
+import slotOf from 'cluster-key-slot';
+import { newToken } from '../../lease/token.js';
+import { Batcher } from '../../redis-link/batcher.js';
+import type { RedisSource } from '../../redis-link/client.js';
+import { RedisLink } from '../../redis-link/link.js';
+import type { Argument } from '../../redis-link/script.js';
+import type { Claim, JobRecord, StoredLock } from '../../store.js';
+import { replicated } from './replicas.js';
+import { LOCK_SCRIPT } from './script.js';
+
+/** The part of a claim that Redis sees. */
+export type RedisClaim = Pick<Claim, 'key' | 'token' | 'permits' | 'leaseMs' | 'askedAt'>;
+
+type AcquireStyle = 'wait' | 'try' | 'knock';
+
+interface Operation {
+  name: AcquireStyle | 'release' | 'renew' | 'downgrade' | 'inspect' | 'readJob' | 'writeJob';
+  /** With its hash tag. */
+  key: string;
+  subject: string;
+  detail: Argument;
+}
+
+export const DEFAULT_TIMEOUT_MS = 1000;
+/**
+ * Locks are spread over this many hash tags. With a slot for each lock, a Cluster could batch nothing, and would need
+ * a fence counter for each lock. It is part of the stored format.
+ */
+const BUCKETS = 64;
+const LOCK_PREFIX = 'herdgate:lock:';
+const JOB_PREFIX = 'herdgate:job:';
+
+const tagged = (key: string): string => `{${slotOf(key) % BUCKETS}}:${key}`;
+
+/** The lock script's operations on one Redis, batched. Raw replies stop here. */
+export class LockServer {
+  readonly link: RedisLink;
+  /** Where this process hears that a lock was handed to it. */
+  readonly inbox: string;
+  readonly #header: Argument[];
+  readonly #batcher: Batcher<Operation, number | string>;
+  readonly #replicas: number;
+  readonly #timeoutMs: number;
+  /** Claims with a request that was given up on, and whether they have been released since. */
+  readonly #unsure = new WeakMap<RedisClaim, boolean>();
+
+  constructor(source: RedisSource, timeoutMs: number, replicas = 0) {
+    this.link = new RedisLink(source, { timeoutMs });
+    const id = newToken();
+    const channels = `${this.link.channel('herdgate:lock')}:`;
+    this.inbox = channels + id;
+    this.#header = [`${id} ${process.pid} ${hostname()}`, channels];
+    this.#replicas = replicas;
+    this.#timeoutMs = timeoutMs;
+    this.#batcher = new Batcher(this.link, {
+      keyOf: ({ key }) => LOCK_PREFIX + key,
+      send: (operations) => this.#send(operations),
+    });
+  }
+
+  /** Resolves to the fence, or to minus the milliseconds after which a claim ahead can have expired. */
+  acquire(claim: RedisClaim, style: AcquireStyle): Promise<number> {
+    const permits = Number.isFinite(claim.permits) ? claim.permits : 0;
+    const subject = `${claim.token} ${permits} ${Math.floor(claim.askedAt)}`;
+    return this.#confirmed(style, claim.key, subject, claim.leaseMs).then(Number, (error) => {
+      // The request can still arrive, long after the release has been given up on too.
+      if (!this.#unsure.has(claim)) this.#unsure.set(claim, false);
+      this.link.undoAfter(error, async () => this.#unsure.get(claim) && this.release(claim));
+      throw error;
+    });
+  }
+
+  /** Resolves to whether someone knocked while the claim held. */
+  release(claim: RedisClaim): Promise<boolean> {
+    if (this.#unsure.has(claim)) this.#unsure.set(claim, true);
+    return this.#run('release', claim.key, claim.token).then(isYes);
+  }
+
+  renew({ key, token, leaseMs }: RedisClaim): Promise<boolean> {
+    return this.#confirmed('renew', key, token, leaseMs).then(isYes);
+  }
+
+  downgrade({ key, token }: RedisClaim): Promise<boolean> {
+    return this.#run('downgrade', key, token).then(isYes);
+  }
+
+  async inspect(key: string): Promise<StoredLock> {
+    type Found = [number, ...{ who: string; since: number; permits: number }[]];
+    const [waiters, ...claims]: Found = JSON.parse(String(await this.#run('inspect', key)));
+    const holders = claims.map(({ who, since, permits }) => {
+      const [, pid, ...host] = who.split(' ');
+      return { host: host.join(' '), pid: Number(pid), since, permits: permits || Number.POSITIVE_INFINITY };
+    });
+    return { holders, waiters };
+  }
+
+  async readJob(key: string): Promise<JobRecord | undefined> {
+    const json = String(await this.#run('readJob', key));
+    if (json === '') return undefined;
+    const { attempts, done }: JobRecord = JSON.parse(json);
+    return { attempts, done };
+  }
+
+  writeJob({ key, token }: RedisClaim, record: JobRecord, retainMs: number): Promise<boolean> {
+    const detail = `${retainMs} ${JSON.stringify({ version: 1, ...record })}`;
+    return this.#confirmed('writeJob', key, token, detail).then(isYes);
+  }
+
+  #run(name: Operation['name'], key: string, subject = '', detail: Argument = ''): Promise<number | string> {
+    return this.#batcher.add({ name, key: tagged(key), subject, detail });
+  }
+
+  /** For a write that must survive a failover. */
+  #confirmed(name: Operation['name'], key: string, subject: string, detail: Argument): Promise<number | string> {
+    const write = (): Promise<number | string> => this.#run(name, key, subject, detail);
+    if (this.#replicas === 0) return write();
+    return replicated(this.link, LOCK_PREFIX + tagged(key), this.#replicas, this.#timeoutMs / 2, write);
+  }
+
+  #send(operations: Operation[]): Promise<(number | string)[]> {
+    const first = (operations[0] as Operation).key;
+    const keys = [`herdgate:fence${this.link.client.isCluster ? first.slice(0, first.indexOf(':')) : ''}`];
+    const args = [...this.#header];
+    for (const { name, key, subject, detail } of operations) {
+      if (name !== 'readJob') keys.push(LOCK_PREFIX + key);
+      if (name === 'readJob' || name === 'writeJob') keys.push(JOB_PREFIX + key);
+      args.push(name, subject, detail);
+    }
+    return this.link.run(LOCK_SCRIPT, keys, args);
+  }
+}
+
+/** A client with `stringNumbers` gives numbers as text. */
+const isYes = (reply: number | string): boolean => Number(reply) === 1;
