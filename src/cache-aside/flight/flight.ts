@@ -69,7 +69,7 @@ export class Flight implements Wanted {
   onWrite({ keepStale }: Write, at: number): boolean {
     this.#writtenAt = at;
     if (keepStale) this.waitlist.old?.expire(at);
-    else this.waitlist.old = undefined;
+    else this.waitlist.dropOld();
     if (this.#rebuild) this.#rebuild.isOverruled = true;
     else this.waitlist.stopWaiting();
     this.wake();

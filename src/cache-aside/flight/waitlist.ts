@@ -23,6 +23,7 @@ export class Waitlist {
   #winner: Caller | undefined;
   /** Someone is known to be rebuilding, so that a caller who joins has to wait. */
   #isRebuilding = false;
+  #hadOld = false;
   #alarms: Alarms | undefined;
 
   constructor(core: Core, flight: Wanted & { wake(): void }, old: Entry | undefined) {
@@ -65,13 +66,21 @@ export class Waitlist {
       : undefined;
   }
 
-  /** If the old value's trust ran out during a load, asks Redis whether it still has it. */
+  dropOld(): void {
+    this.#hadOld ||= this.old !== undefined;
+    this.old = undefined;
+  }
+
+  /**
+   * Asks Redis again if the old value was lost during a load: its trust ran out, or the notice of a write came,
+   * which may well be older than the value.
+   */
   async confirmOld(): Promise<void> {
     const { old } = this;
-    if (old === undefined || this.#core.journal.trusts(old, performance.now())) return;
+    if (old === undefined ? !this.#hadOld : this.#core.journal.trusts(old, performance.now())) return;
     const entry = (await this.#core.store?.read(this.#flight))?.entry;
     if (entry === undefined || this.old !== old) return;
-    entry.expire(old.expiresAt);
+    if (old) entry.expire(old.expiresAt);
     this.old = entry;
   }
 
