@@ -1,0 +1,69 @@
+import { createHash } from 'node:crypto';
+import { UsageError } from '../../../base/errors.js';
+import type { JobRecord } from '../../store.js';
+import { ClaimQueue, type QueuedClaim } from '../claim-queue.js';
+import type { Change, Row } from './database.js';
+
+const FORMAT = 1;
+const MAX_NAME = 255;
+const HASH_LENGTH = 64;
+
+interface State {
+  format: number;
+  claims: QueuedClaim[];
+  job?: (JobRecord & { expiresAt: number }) | undefined;
+}
+
+const EMPTY = JSON.stringify({ format: FORMAT, claims: [] });
+
+/** A primary key that fits every index and encoding. Only a shortened one has a space, so none can be mistaken. */
+export function rowName(key: string): string {
+  const name = encodeURI(key);
+  if (name.length <= MAX_NAME) return name;
+  return `${name.slice(0, MAX_NAME - HASH_LENGTH - 1)} ${createHash('sha256').update(key).digest('hex')}`;
+}
+
+/** One lock's row between a read and the write that may follow it. */
+export class Draft {
+  /** The database's clock at the read, in milliseconds. */
+  readonly now: number;
+  readonly queue: ClaimQueue;
+  /** The claims that were live at the read, by token. */
+  readonly found: Map<string, QueuedClaim>;
+  job: State['job'];
+  /** Makes `toChange` give a new version even if the state is the same. */
+  mustWrite = false;
+  readonly #row: Row;
+  #version: number;
+
+  constructor(name: string, row: Row = { name, version: 0, state: EMPTY }, micros: number) {
+    const { format, claims, job }: State = JSON.parse(row.state);
+    if (format !== FORMAT) {
+      throw new UsageError('UNSUPPORTED', `The lock is stored in format ${format}. Upgrade herdgate`, { key: name });
+    }
+    this.now = Math.floor(micros / 1000);
+    this.queue = new ClaimQueue(claims);
+    this.found = new Map(claims.filter(({ expiresAt }) => expiresAt > this.now).map((entry) => [entry.token, entry]));
+    this.job = job && job.expiresAt > this.now ? job : undefined;
+    this.#row = row;
+    // With the clock in it, the version also grows past that of a row that was swept, or lost in a failover.
+    this.#version = Math.max(row.version, micros);
+  }
+
+  nextVersion(): number {
+    return ++this.#version;
+  }
+
+  /** What to write, or nothing if the row is already as it should be. */
+  toChange(): Change | undefined {
+    const claims = this.queue.toJSON();
+    const state = JSON.stringify({ format: FORMAT, claims, job: this.job } satisfies State);
+    if (state === this.#row.state && !this.mustWrite) return undefined;
+    const version = this.nextVersion();
+    // The row also stays until the clock has passed its version.
+    const least = Math.max(Math.ceil(version / 1000), this.job?.expiresAt ?? 0);
+    const expiresAt = claims.reduce((latest, claim) => Math.max(latest, claim.expiresAt), least);
+    const handOvers = this.queue.takeAdmitted().map(({ token, fence, askedAt }) => `${token} ${fence} ${askedAt}`);
+    return { name: this.#row.name, version, state, previous: this.#row.version, expiresAt, handOvers };
+  }
+}

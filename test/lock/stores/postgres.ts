@@ -1,0 +1,8 @@
+import { postgresStore } from 'herdgate/lock/postgres';
+import pg from 'pg';
+import type { Address, OpenedStore } from '../contract.js';
+
+export function open({ ports: [port] }: Address): OpenedStore {
+  const pool = new pg.Pool({ host: '127.0.0.1', port, user: 'postgres', max: 4 });
+  return { store: postgresStore(pool), close: () => pool.end() };
+}
