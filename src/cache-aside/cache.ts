@@ -85,7 +85,7 @@ export function createCache(options?: CacheOptions): Cache {
     getOrRebuild,
     getOrRebuildMany: (keys: unknown, loader: BatchLoader<unknown>, options: unknown) =>
       getMany(core, keys, loader, options),
-    wrap: wrappers.wrap.bind(wrappers),
+    wrap: (name: string, fn: () => unknown, options: unknown) => wrappers.wrap(name, fn, options),
     get,
     set,
     invalidate: (keys: unknown, options: unknown) => invalidate('key', keys, options),

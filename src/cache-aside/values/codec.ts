@@ -8,6 +8,8 @@ export interface Encoded {
   json: string;
   /** Whether the JSON holds tagged kinds. If not, parsing it is all there is to decoding. */
   tagged: boolean;
+  /** What the JSON was just written from. It shares parts with the original, so it is only good for a copy made at once. */
+  tree?: unknown;
 }
 
 const MAX_VALUE_LENGTH = 16 * 1024 * 1024;
@@ -27,7 +29,8 @@ export class Codec {
   tryEncode(value: unknown): Encoded | Refusal {
     const packer = new Packer(this.#types);
     try {
-      return { json: JSON.stringify(packer.pack(value, 0)), tagged: packer.tagged };
+      const tree = packer.pack(value, 0);
+      return { json: JSON.stringify(tree), tagged: packer.tagged, tree };
     } catch (error) {
       if (error instanceof Refusal) return error;
       throw error;
@@ -73,7 +76,8 @@ export class Codec {
   }
 
   #kind(tag: unknown): Kind {
-    const kind = this.#kinds.get(tag as string);
+    // The types of a decorator's arguments grow as it meets them.
+    const kind = this.#kinds.get(tag as string) ?? [...this.#types.values()].find((later) => later.tag === tag);
     if (kind) return kind;
     throw new UnsupportedValueError(
       `The entry holds a ${String(tag).replace('.', '')}, which this cache's \`types\` lack`,

@@ -81,13 +81,19 @@ export function checkTypes(types: unknown, option: string): Map<object, Kind> {
   return kinds;
 }
 
-function fieldsKind(tag: string, type: Class): Kind {
+/** Private fields, native, compiled or kept in a WeakMap, and the slots of built-in classes. */
+export function hasHiddenState(type: Class): boolean {
   for (let base = type; base !== Function.prototype && base !== Object; base = Object.getPrototypeOf(base)) {
-    // Private fields, native or compiled, and the slots of built-in classes would be lost without a trace.
-    if (/\bthis\.#|PrivateField|__privateAdd|\[native code\]/.test(Function.prototype.toString.call(base))) {
-      const fix = `List it as { name: '${type.name}', type: ${type.name}, encode, decode }`;
-      throw new UsageError('INVALID_OPTION', `${type.name} has state outside its public fields. ${fix}`);
-    }
+    const source = Function.prototype.toString.call(base);
+    if (/\bthis\.#|PrivateField|__privateAdd|\.set\(this,|\[native code\]/.test(source)) return true;
+  }
+  return false;
+}
+
+function fieldsKind(tag: string, type: Class): Kind {
+  if (hasHiddenState(type)) {
+    const fix = `List it as { name: '${type.name}', type: ${type.name}, encode, decode }`;
+    throw new UsageError('INVALID_OPTION', `${type.name} has state outside its public fields. ${fix}`);
   }
   return kind(
     tag,
