@@ -90,7 +90,7 @@ export const DEFAULT_CHECKS: Checks<Pick<Terms, keyof LockDefaults>> = {
 
 export const WAIT_CHECKS: Checks<Pick<Terms, keyof WaitOptions>> = { ...DEFAULT_CHECKS, signal: abortSignal };
 
-const LOCK_CHECKS: Partial<Checks<Terms>> = {
+export const LOCK_CHECKS: Partial<Checks<Terms>> = {
   ...WAIT_CHECKS,
   mode(value, name) {
     if (value === 'read' || value === 'write') return value;
