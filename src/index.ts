@@ -20,6 +20,8 @@ export type {
   Wrapped,
 } from './cache-aside/api.js';
 export { createCache } from './cache-aside/cache.js';
+export { Invalidates, type InvalidatesOptions } from './cache-aside/decorator/invalidates.js';
+export { SingleFlight, type SingleFlightOptions } from './cache-aside/decorator/single-flight.js';
 export {
   CircuitOpenError,
   LoadTimeoutError,

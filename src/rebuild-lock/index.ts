@@ -3,6 +3,7 @@ export { ClosedError, HerdgateError, StoreUnavailableError, UsageError } from '.
 export type { Lease } from './core/held-lease.js';
 export type { LockEvent, LockEvents, LockKind, LockStats, WaitOutcome } from './core/monitor.js';
 export type { LockDefaults, LockOptions, LocksOptions, WaitOptions } from './core/options.js';
+export { Locked, type LockedOptions } from './decorator.js';
 export { ConflictError, LockLostError, LockTimeoutError } from './errors.js';
 export type { JobOptions, JobResult, JobRun, RunId } from './kinds/job.js';
 export { CONFLICT, type RetryOptions, retryOnConflict } from './kinds/optimistic.js';

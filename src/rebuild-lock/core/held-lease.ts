@@ -102,8 +102,12 @@ export class HeldLease implements Lease {
   }
 }
 
+/** By shape: the lease can come from the other build of the package. */
+export function isLease(value: unknown): value is HeldLease {
+  return typeof (value as HeldLease | null | undefined)?.throwIfLost === 'function';
+}
+
 export function checkOwner(value: unknown, name: string): HeldLease {
-  // By shape: the lease can come from the other build of the package.
-  if (typeof (value as HeldLease | null)?.throwIfLost === 'function') return value as HeldLease;
+  if (isLease(value)) return value;
   throw invalidOption(name, 'a lease from withLock or acquire', value);
 }
