@@ -40,7 +40,7 @@ export class Contest {
     try {
       claim = await store.claims.claim({
         id,
-        seen: reading.seen,
+        reading,
         tags,
         loadTimeoutMs: settings.loadTimeoutMs,
         waitingSince: vigil && Math.max(candidate.startedAt + vigil.offset, vigil.handedAsOf + 0.001),

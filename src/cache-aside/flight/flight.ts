@@ -13,6 +13,8 @@ import { type Limiter, MAX_QUEUED_LOADS } from './limiter.js';
 import { Rebuild } from './rebuild.js';
 import { Waitlist } from './waitlist.js';
 
+const MAX_REREADS = 2;
+
 /** Everything that one process does for one key that memory cannot serve. It goes round until no caller is left. */
 export class Flight implements Wanted {
   readonly id: string;
@@ -24,6 +26,7 @@ export class Flight implements Wanted {
   /** The entry that a caller was elected to refresh. It is no hit for this flight, though it is fresh. */
   readonly #refreshing: Entry | undefined;
   #writtenAt = 0;
+  #rereads = 0;
   #sleeper: Sleeper | undefined;
   #contest: Contest | undefined;
   #rebuild: Rebuild | undefined;
@@ -42,8 +45,9 @@ export class Flight implements Wanted {
     return this.waitlist.old;
   }
 
-  start(): void {
-    this.landed = this.#run();
+  /** `firstReading` is a read that is already under way. */
+  start(firstReading: Promise<Reading | undefined> | undefined): void {
+    this.landed = this.#run(firstReading);
   }
 
   join(caller: Caller): void {
@@ -82,13 +86,15 @@ export class Flight implements Wanted {
     this.wake();
   }
 
-  async #run(): Promise<void> {
+  async #run(firstReading: Promise<Reading | undefined> | undefined): Promise<void> {
     const core = this.#core;
+    let pending = firstReading;
     try {
       for (let candidate = this.waitlist.candidate; candidate; candidate = this.waitlist.candidate) {
         this.#holdBatchOf(candidate);
         this.#sleeper?.reset();
-        const reading = await (core.store?.read(this) ?? core.pacer.turn());
+        const reading = await (pending ?? core.store?.read(this) ?? core.pacer.turn());
+        pending = undefined;
         if (reading ? this.#serveReading(reading) : this.#serveMemory()) continue;
         this.waitlist.offerOld();
         await this.#contend(reading ?? undefined);
@@ -110,7 +116,8 @@ export class Flight implements Wanted {
     // A write came between the request and its reply. Only callers from before the request may have the entry.
     if (this.#writtenAt > sentAt || !journal.check(entry) || isFresh !== now < entry.expiresAt) {
       if (isFresh) this.waitlist.deliver(entry, 'redis', sentAt);
-      return isFresh;
+      // A stale one is worth asking for again, but steady writes must not keep the flight from rebuilding.
+      return isFresh || this.#rereads++ < MAX_REREADS;
     }
     this.waitlist.old = entry;
     memory?.put(this.id, entry);

@@ -147,10 +147,13 @@ export class Rebuild implements Watched {
 
   async #endWithError({ outcome, result: error }: Loaded): Promise<void> {
     const { memory, failures, journal, reporter } = this.#core;
-    const { id } = this.#winner.call;
-    const ending: Ending = outcome === 'answer' ? outcome : outcome === 'closed' ? 'unused' : 'failure';
+    const { id, settings } = this.#winner.call;
+    // A foreground loader that gives up along with its caller says nothing about the key. It is the next caller's turn.
+    const hasLeft = settings.foreground && settings.signal?.aborted === true && error === settings.signal.reason;
+    const ending: Ending = hasLeft || outcome === 'closed' ? 'unused' : outcome === 'answer' ? outcome : 'failure';
     const wasOwner = await (this.#lease &&
       this.#claims.release(this.#lease, ending).catch((cause) => reporter.storeError(cause)));
+    if (hasLeft) return this.#waitlist.stopWaiting();
     if (ending === 'failure') await this.#waitlist.confirmOld();
     const isOverruled = wasOwner === false || this.#overruledSince(this.#beganAt);
     const cutoff = isOverruled ? this.#beganAt : EVER;

@@ -4,14 +4,15 @@ import { Batcher } from '../../rebuild-lock/redis-link/batcher.js';
 import type { Argument } from '../../rebuild-lock/redis-link/script.js';
 import type { Connection } from './connection.js';
 import { CLAIM as CLAIM_KEY, type Draft, ENTRY, formatTail, HANDOVER } from './format.js';
+import type { Reading } from './reader.js';
 import { CLAIM, COMMIT, HANDOVER_MS, RELEASE, RENEW } from './scripts.js';
 import { type StampList, versionsOf } from './stamps.js';
 
 /** A request for a key's lease. */
 export interface Bid {
   id: string;
-  /** The version of the entry that the bidder read and rejected. */
-  seen: string;
+  /** What the bidder read, and rejected. */
+  reading: Reading;
   tags: readonly string[];
   loadTimeoutMs: number;
   /** On Redis's clock: when the longest-waiting caller began. A value handed over as of a later time will do. */
@@ -111,20 +112,21 @@ export class Claims {
   }
 
   /** Checks the entry again and takes the lease, in one step. Rejects if Redis is unavailable, and leaves no lease. */
-  async claim({ id, seen, tags, loadTimeoutMs, waitingSince, overrideBackoff }: Bid): Promise<Claim> {
+  async claim({ id, reading, tags, loadTimeoutMs, waitingSince, overrideBackoff }: Bid): Promise<Claim> {
     const { layout, stamps, link } = this.#connection;
     const stem = layout.stem(id);
     const token = newToken();
     const lifeMs = loadTimeoutMs + this.#leaseMs;
     const since = waitingSince === undefined ? '' : Math.ceil(waitingSince * 1000);
-    // Travels beside the claim. It only has to be read before the load begins.
-    const stampsBefore = stamps.secure(tags, lifeMs);
-    stampsBefore.catch(ignore);
+    // The stamps only have to be read before the load begins, so a request for them travels beside the claim.
+    const known = tags.length === 0 ? stamps.secured(reading.stamp, lifeMs, reading.sentAt) : undefined;
+    const asked = known ? undefined : stamps.secure(tags, lifeMs);
+    asked?.catch(ignore);
     try {
-      const argument = `${token}|${lifeMs}|${seen}|${since}|${overrideBackoff ? 1 : 0}`;
+      const argument = `${token}|${lifeMs}|${reading.seen}|${since}|${overrideBackoff ? 1 : 0}`;
       const { reply, micros, sentAt } = await this.#claims.add({ stem, argument });
       if (reply !== 1 && reply[0] !== 'won') return lostClaim(reply, Number(micros) / 1000 - sentAt);
-      const versions = versionsOf(await stampsBefore);
+      const versions = asked ? versionsOf(await asked) : known;
       const owner = reply === 1 ? `${token}@${micros}` : reply[4];
       const isHeld = reply !== 1 && reply[3] === 1;
       const lease = { id, stem, owner, lifeMs, requestedAt: sentAt, stamps: isHeld ? undefined : versions };
@@ -147,7 +149,11 @@ export class Claims {
     const { stamps, link } = this.#connection;
     const lifeMs = draft.ttlMs + draft.keepMs;
     try {
-      const stands = !overruled && lease.stamps && unchanged(lease.stamps, await stamps.secure(draft.tags, lifeMs));
+      const before = overruled ? undefined : lease.stamps;
+      // The script checks the namespace's stamp itself, unless Cluster keeps that in another slot.
+      const isCovered =
+        before?.length === 1 && !link.client.isCluster && stamps.secured(before[0], lifeMs, performance.now());
+      const stands = before && (isCovered || unchanged(before, await stamps.secure(draft.tags, lifeMs)));
       const mode = !stands ? 'x' : draft.ttlMs === 0 ? '0' : draft.ttlMs < HANDOVER_MS ? 'b' : 's';
       const argument = `${lease.owner}|${lifeMs}|${mode}|${formatTail(draft, lease.stamps ?? [''])}`;
       const { reply, micros, sentAt } = await this.#commits.add({ stem: lease.stem, argument });
@@ -170,6 +176,7 @@ export class Claims {
       keys.push(stem + ENTRY, stem + CLAIM_KEY, stem + HANDOVER);
       args.push(argument);
     }
+    if (script === COMMIT && !this.#connection.link.client.isCluster) keys.push(this.#connection.stamps.namespaceKey);
     const sentAt = this.#connection.journal.moment();
     const [micros, replies] = await this.#connection.link.run<[string, Reply[]]>(script, keys, args);
     return replies.map((reply) => ({ reply, micros, sentAt }));

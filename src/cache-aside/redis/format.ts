@@ -61,26 +61,66 @@ export function formatTail({ text, ttlMs, keepMs, tags, link }: Draft, stamps: r
   return `${ttlMs}|${keepMs}|${stamps[0]}|${extra}\n${text.tagged ? 't' : 'j'}${text.json}`;
 }
 
-const HEADER = /^1\|(\d+)\|(\d+)\|(\d+)\|(\d+)\|([^|\n]*)\|([^\n]*)\n[jt]/;
-
 export function parseEntry(raw: string): StoredEntry {
-  const header = HEADER.exec(raw) as [string, string, string, string, string, string, string] | null;
-  if (header === null) throw new Error('The entry is not in format 1');
-  const bodyAt = header[0].length;
-  const extra = header[6] === '' ? undefined : JSON.parse(header[6]);
+  const fields = new Fields(raw);
+  const format = fields.number();
+  const storedAt = fields.number() / 1000;
+  const version = raw.slice(2, fields.at - 1);
+  const beganAt = fields.number() / 1000;
+  const ttlMs = fields.number();
+  const keepMs = fields.number();
+  const stamp = fields.text('|');
+  const extraJson = fields.text('\n');
+  const flag = raw[fields.at];
+  if (format !== 1 || (flag !== 'j' && flag !== 't')) throw new Error(NOT_AN_ENTRY);
+  const extra = extraJson === '' ? undefined : JSON.parse(extraJson);
   return {
-    json: raw.slice(bodyAt),
-    tagged: raw[bodyAt - 1] === 't',
-    version: header[1],
-    storedAt: Number(header[1]) / 1000,
-    beganAt: Number(header[2]) / 1000,
-    ttlMs: Number(header[3]),
-    keepMs: Number(header[4]),
-    stamp: header[5],
+    json: raw.slice(fields.at + 1),
+    tagged: flag === 't',
+    version,
+    storedAt,
+    beganAt,
+    ttlMs,
+    keepMs,
+    stamp,
     tags: extra ? extra[0].map(String) : NONE,
     tagStamps: extra ? extra[1].map(String) : NONE,
     link: extra?.[2] ?? undefined,
   };
+}
+
+const NOT_AN_ENTRY = 'The entry is not in format 1';
+const ZERO = '0'.charCodeAt(0);
+const BAR = '|'.charCodeAt(0);
+
+/** Reads a header field by field. A regular expression and `Number` take as long as parsing a small value. */
+class Fields {
+  at = 0;
+  readonly #raw: string;
+
+  constructor(raw: string) {
+    this.#raw = raw;
+  }
+
+  number(): number {
+    const raw = this.#raw;
+    const start = this.at;
+    let at = start;
+    let number = 0;
+    for (let code = raw.charCodeAt(at); code !== BAR || at === start; code = raw.charCodeAt(++at)) {
+      if (!(code >= ZERO && code <= ZERO + 9)) throw new Error(NOT_AN_ENTRY);
+      number = number * 10 + (code - ZERO);
+    }
+    this.at = at + 1;
+    return number;
+  }
+
+  text(end: string): string {
+    const start = this.at;
+    this.at = this.#raw.indexOf(end, start) + 1;
+    if (this.at === 0) throw new Error(NOT_AN_ENTRY);
+    return this.#raw.slice(start, this.at - 1);
+  }
 }
 
 /** The version that the claim script finds in an entry, readable or not. */

@@ -1,11 +1,11 @@
 import type { Redis } from 'ioredis';
 import { ignore } from '../../base/errors.js';
 import { Batcher } from '../../rebuild-lock/redis-link/batcher.js';
-import { EVERYTHING } from '../keys.js';
+import { sendCommand } from '../../rebuild-lock/redis-link/command.js';
 import { Entry } from '../tiers/entry.js';
 import { Value } from '../values/value.js';
 import type { Connection } from './connection.js';
-import { ENTRY, parseEntry, STAMP, type StoredEntry, versionOf } from './format.js';
+import { ENTRY, parseEntry, type StoredEntry, versionOf } from './format.js';
 import { READ } from './scripts.js';
 import { expiryUnder, type StampList } from './stamps.js';
 
@@ -16,12 +16,19 @@ export interface Wanted {
   readonly known: Entry | undefined;
 }
 
+/** Who gets a reading, which is `undefined` if Redis is unavailable. */
+export interface Recipient extends Wanted {
+  onReading(reading: Reading | undefined, now: number): void;
+}
+
 /** What Redis had for a key, no earlier than `sentAt`. */
 export interface Reading {
   /** Fresh or stale. */
   entry: Entry | undefined;
   /** The version of whatever was there, usable or not. A claim names it as rejected. */
   seen: string;
+  /** The version of the namespace's stamp. */
+  stamp: string | undefined;
   sentAt: number;
 }
 
@@ -31,8 +38,7 @@ const CLOCK_LIFE_MS = 1000;
 /** Reads entries in batches, and turns Redis's times into this process's. No host's wall clock plays a part. */
 export class Reader {
   readonly #connection: Connection;
-  readonly #batcher: Batcher<Wanted, Reading | undefined | Promise<Reading | undefined>>;
-  readonly #stampKey: string;
+  readonly #batcher: Batcher<Recipient, never>;
   /** Redis's clock minus ours. It errs high, so that entries expire early and never late. */
   #offset = Number.NaN;
   #clockReadAt = Number.NEGATIVE_INFINITY;
@@ -40,16 +46,14 @@ export class Reader {
 
   constructor(connection: Connection) {
     this.#connection = connection;
-    this.#stampKey = connection.layout.stem(EVERYTHING) + STAMP;
     this.#batcher = new Batcher(connection.link, {
       keyOf: (wanted) => connection.layout.stem(wanted.id) + ENTRY,
       send: (batch) => this.#send(batch),
     });
   }
 
-  /** Resolves to `undefined` if Redis is unavailable. */
-  read(wanted: Wanted): Promise<Reading | undefined> {
-    return this.#batcher.add(wanted) as Promise<Reading | undefined>;
+  post(recipient: Recipient): void {
+    this.#batcher.post(recipient);
   }
 
   /** The entry in a value that was handed over to waiters. */
@@ -58,7 +62,8 @@ export class Reader {
     return stored && this.#decode(wanted, stored, offset, since);
   }
 
-  async #send(batch: Wanted[]): Promise<(Reading | undefined | Promise<Reading | undefined>)[]> {
+  async #send(batch: Recipient[]): Promise<never[]> {
+    this.#connection.listen();
     const { link, layout, journal, stamps, reporter } = this.#connection;
     const sentAt = journal.moment();
     const keys = batch.map((wanted) => layout.stem(wanted.id) + ENTRY);
@@ -73,10 +78,13 @@ export class Reader {
         [values, offset] = await this.#readWithClock(keys, Number.NaN);
         stamp = (await stampRead)[0]?.version;
       } else {
-        keys.push(this.#stampKey);
+        keys.push(stamps.namespaceKey);
         const client = link.client as Redis;
         if (sentAt - this.#clockReadAt < CLOCK_LIFE_MS && client.stream === this.#clockSocket) {
-          values = await link.send(this.#stampKey, () => client.mget(keys));
+          values = await link.send(
+            stamps.namespaceKey,
+            () => sendCommand(client, 'mget', [], keys, []) as Promise<typeof values>,
+          );
         } else {
           [values, this.#offset] = await this.#readWithClock(keys, this.#offset);
           this.#clockReadAt = sentAt;
@@ -88,9 +96,20 @@ export class Reader {
       }
     } catch (error) {
       reporter.storeError(error);
+      for (const recipient of batch) recipient.onReading(undefined, sentAt);
       return [];
     }
-    return batch.map((wanted, index) => this.#reading(wanted, values[index], stamp, offset, sentAt));
+    const now = performance.now();
+    for (let index = 0; index < batch.length; index++) {
+      this.#answer(
+        batch[index] as Recipient,
+        values[index],
+        { entry: undefined, seen: '', stamp, sentAt },
+        offset,
+        now,
+      );
+    }
+    return [];
   }
 
   async #readWithClock(keys: string[], lastOffset: number): Promise<[(string | null)[], number]> {
@@ -107,23 +126,23 @@ export class Reader {
     return [values, fits ? lastOffset : redisNow - writtenAt];
   }
 
-  #reading(
-    wanted: Wanted,
-    raw: string | null | undefined,
-    stamp: string | undefined,
-    offset: number,
-    sentAt: number,
-  ): Reading | Promise<Reading | undefined> {
-    if (typeof raw !== 'string') return { entry: undefined, seen: '', sentAt };
-    const stored = this.#parse(wanted, raw);
-    if (stored === undefined) return { entry: undefined, seen: versionOf(raw), sentAt };
-    const seen = stored.version;
-    if (stored.stamp === stamp && stored.tags.length === 0) {
-      return { entry: this.#decode(wanted, stored, offset, sentAt), seen, sentAt };
+  #answer(recipient: Recipient, raw: string | null | undefined, reading: Reading, offset: number, now: number): void {
+    const stored = typeof raw === 'string' ? this.#parse(recipient, raw) : undefined;
+    reading.seen = stored?.version ?? (raw ? versionOf(raw) : '');
+    if (stored === undefined || (stored.stamp === reading.stamp && stored.tags.length === 0)) {
+      reading.entry = stored && this.#decode(recipient, stored, offset, reading.sentAt);
+      recipient.onReading(reading, now);
+      return;
     }
-    return this.#connection.stamps.read(stored.tags).then(
-      (stamps) => ({ entry: this.#underStamps(wanted, stored, stamps, offset, sentAt), seen, sentAt }),
-      (error) => void this.#connection.reporter.storeError(error),
+    this.#connection.stamps.read(stored.tags).then(
+      (stamps) => {
+        reading.entry = this.#underStamps(recipient, stored, stamps, offset, reading.sentAt);
+        recipient.onReading(reading, performance.now());
+      },
+      (error) => {
+        this.#connection.reporter.storeError(error);
+        recipient.onReading(undefined, now);
+      },
     );
   }
 

@@ -114,13 +114,16 @@ return replies
 
 /**
  * Shared: the channel. Per request: entry, claim, hand-over; `owner|lifeMs|mode|` and the entry's tail.
+ * A last key, if there is one, is the namespace's stamp, which must still be the entry's.
  * Modes: `s` stores; `b` stores an entry so brief that waiters could miss it; `0` only hands over; `x` is overruled.
  * Returns the time and, for each, 1 if the owner's claim stood. A refused value is handed over as of its claim.
  */
 export const COMMIT = new Script(`${CLAIMS}
-local count, claims, replies = #KEYS / 3, {}, {}
+local count, claims, replies = #ARGV - 1, {}, {}
 for i = 1, count do claims[i] = KEYS[i * 3 - 1] end
+claims[count + 1] = KEYS[count * 3 + 1]
 local records = redis.call('MGET', unpack(claims))
+local stampNow = claims[count + 1] and string.match(records[count + 1] or '', '^[^|]*')
 -- Deleting comes first: a full Redis lets a script write once it has begun to.
 local owned = {}
 for i = 1, count do
@@ -131,7 +134,7 @@ end
 if #owned > 0 then redis.call('DEL', unpack(owned)) end
 
 for i = 1, count do
-  local beganAt, lifeMs, mode, tail = string.match(ARGV[i + 1], '^[^@]*@(%d+)|(%d+)|(.)|()')
+  local beganAt, lifeMs, mode, tail, stamp = string.match(ARGV[i + 1], '^[^@]*@(%d+)|(%d+)|(.)|()%d+|%d+|([^|]*)')
   local entry = '1|' .. micros .. '|' .. beganAt .. '|' .. string.sub(ARGV[i + 1], tail)
   local waiters = true
   if replies[i] == 1 and string.sub(records[i], -4) == '|0|0' then
@@ -141,7 +144,7 @@ for i = 1, count do
     hold, waiters = select(5, parse(records[i]))
     reset(claims[i], hold)
   end
-  if mode == 'x' then replies[i] = 0 end
+  if mode == 'x' or (stampNow and stamp ~= stampNow) then replies[i] = 0 end
 
   if replies[i] == 1 and mode == '0' then
     redis.call('DEL', KEYS[i * 3 - 2])

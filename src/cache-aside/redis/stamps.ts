@@ -23,12 +23,16 @@ const SLACK_MS = 2000;
  * missing. So invalidating a tag is one delete, and a stamp that Redis evicts can cause a miss but never a wrong hit.
  */
 export class Stamps {
+  readonly namespaceKey: string;
   readonly #layout: Layout;
   readonly #batcher: Batcher<Request, StampList>;
   /** By tag: the request that has not gone out yet. Later callers share it. */
   readonly #unsent = new Map<string, { request: Request; reply: Promise<StampList> }>();
+  /** The namespace's stamp when it was last secured, and until when it then lasted. */
+  #secured = { versions: [''], until: 0 };
 
   constructor(link: RedisLink, layout: Layout) {
+    this.namespaceKey = layout.stem(EVERYTHING) + STAMP;
     this.#layout = layout;
     this.#batcher = new Batcher<Request, StampList>(link, {
       keyOf: (request) => request.key,
@@ -39,7 +43,12 @@ export class Stamps {
         const sentAt = performance.now();
         const [micros, stamps] = await link.run<[string, (string | null)[]]>(STAMPS, keys, args);
         const now = Number(micros) / 1000;
-        return stamps.map((raw) => [raw ? parseStamp(raw, now, now - sentAt) : undefined]);
+        return requests.map(({ tag, lifeMs }, index) => {
+          const raw = stamps[index];
+          const stamp = raw ? parseStamp(raw, now, now - sentAt) : undefined;
+          if (tag === EVERYTHING && stamp && !stamp.isHeld) this.#remember(stamp.version, sentAt + lifeMs);
+          return [stamp];
+        });
       },
     });
   }
@@ -51,6 +60,17 @@ export class Stamps {
   /** Like `read`, but creates the stamps that are missing, and makes all last for `lifeMs`. */
   secure(tags: readonly string[], lifeMs: number): Promise<StampList> {
     return this.#all(tags, lifeMs + SLACK_MS);
+  }
+
+  /** What `secure` would give an untagged value, if the namespace's stamp is known to last and still has `version`. */
+  secured(version: string | undefined, lifeMs: number, now: number): string[] | undefined {
+    const { versions, until } = this.#secured;
+    return versions[0] === version && now + lifeMs + SLACK_MS / 2 < until ? versions : undefined;
+  }
+
+  #remember(version: string, until: number): void {
+    if (this.#secured.versions[0] === version) this.#secured.until = Math.max(this.#secured.until, until);
+    else this.#secured = { versions: [version], until };
   }
 
   #all(tags: readonly string[], lifeMs: number): Promise<StampList> {

@@ -34,8 +34,10 @@ export class RedisStore {
 
   /** `undefined`, at once or in the end, means that the caller has to do without Redis. */
   read(wanted: Wanted): Promise<Reading | undefined> | undefined {
-    this.connection.listen();
-    return this.isTrusted ? this.reader.read(wanted) : undefined;
+    if (!this.isTrusted) return undefined;
+    return new Promise((onReading) =>
+      this.reader.post({ id: wanted.id, key: wanted.key, known: wanted.known, onReading }),
+    );
   }
 
   async ready(): Promise<void> {

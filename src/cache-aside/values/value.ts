@@ -23,7 +23,9 @@ export class Value {
     this.length = text.json.length;
     this.#codec = codec;
     this.#text = text;
-    this.#first = codec.decode(text);
+    const { tree } = text;
+    text.tree = undefined;
+    this.#first = tree === undefined ? codec.decode(text) : codec.plan(tree)(tree);
   }
 
   /** An estimate of the heap that it holds. */

@@ -4,6 +4,8 @@ import type { RedisLink } from './link.js';
 export interface Batched<Request, Reply> {
   /** The request's first key, which decides its Cluster slot. */
   keyOf(request: Request): string;
+  /** A smaller limit for requests that keep Redis about as busy as they keep Node. Default 64. */
+  maxRequests?: number;
   /** The request's size, where it can be large. */
   bytesOf?(request: Request): number;
   /** Sends requests of one slot as one command, and resolves to their replies in order. */
@@ -39,16 +41,20 @@ export class Batcher<Request, Reply> {
   }
 
   add(request: Request): Promise<Reply> {
+    return new Promise((resolve) => this.post(request, resolve));
+  }
+
+  /** `add` without a promise. A kind whose `send` answers its requests itself needs no `resolve` either. */
+  post(request: Request, resolve?: (reply: Reply | Promise<never>) => void): void {
     const slot = this.#link.client.isCluster ? this.#link.slot(this.#kind.keyOf(request)) : 0;
     const batch = this.#open.get(slot) ?? this.#openBatch(slot);
-    const reply = new Promise<Reply>((resolve) => batch.resolvers.push(resolve));
+    if (resolve) batch.resolvers.push(resolve);
     batch.requests.push(request);
     batch.bytes += this.#kind.bytesOf?.(request) ?? 0;
-    if (batch.requests.length === MAX_REQUESTS || batch.bytes > MAX_BYTES) {
+    if (batch.requests.length === (this.#kind.maxRequests ?? MAX_REQUESTS) || batch.bytes > MAX_BYTES) {
       this.#open.delete(slot);
       this.#flush();
     }
-    return reply;
   }
 
   #openBatch(slot: number): Batch<Request, Reply> {

@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import type { Client } from './client.js';
+import { type Argument, sendCommand } from './command.js';
 
-export type Argument = string | number;
+export type { Argument };
 
 /** A Lua script. It must be safe to run twice: ioredis sends a command again when a reconnect lost its reply. */
 export class Script {
@@ -14,9 +15,9 @@ export class Script {
   }
 
   run(client: Client, keys: string[], args: Argument[]): Promise<unknown> {
-    return client.evalsha(this.#sha, keys.length, ...keys, ...args).catch((error: Error) => {
+    return sendCommand(client, 'evalsha', [this.#sha, String(keys.length)], keys, args).catch((error: Error) => {
       if (!error.message.startsWith('NOSCRIPT')) throw error;
-      return client.eval(this.#lua, keys.length, ...keys, ...args);
+      return sendCommand(client, 'eval', [this.#lua, String(keys.length)], keys, args);
     });
   }
 }
