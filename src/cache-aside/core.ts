@@ -78,6 +78,15 @@ export class Core implements Host {
 
   /** A fresh value or `undefined`, with no load. */
   async peek(id: string, key: string, settings: Settings): Promise<unknown> {
+    const entry = await this.freshEntry(id, key);
+    if (entry === undefined) return undefined;
+    const value = entry.value.take(settings.shareValues);
+    this.memory?.settle(id, entry);
+    return value;
+  }
+
+  /** The entry behind `peek`. */
+  async freshEntry(id: string, key: string): Promise<Entry | undefined> {
     const { memory, journal } = this;
     this.assertOpen(key);
     const known = memory?.usable(id, performance.now());
@@ -88,10 +97,7 @@ export class Core implements Host {
       // No flight is here to be told of a write to this key, so any write keeps the entry out of memory.
       if (entry && writes === journal.writes && !this.#isClosed) memory?.put(id, entry);
     }
-    if (!entry?.serves(performance.now(), 0)) return undefined;
-    const value = entry.value.take(settings.shareValues);
-    memory?.settle(id, entry);
-    return value;
+    return entry?.serves(performance.now(), 0) ? entry : undefined;
   }
 
   /** Makes a write take effect in this process. */
