@@ -108,7 +108,8 @@ export class CachedMethod implements Advice {
   }
 
   /** Makes the method known to the cache, for an instance or for all that have this prototype. */
-  register(self: object, internals = this.#internalsOf(self)): Binding {
+  register(self: object, cache?: Cache): Binding {
+    const internals = cache ? internalsOf(cache) : this.#internalsOf(self);
     const name = this.#options.name ?? this.#defaultName(self);
     const bindings = this.#byName.get(internals) ?? new Map<string, Binding>();
     const binding = bindings.get(name) ?? this.#wrap(internals, name, self);
@@ -165,8 +166,8 @@ function definitions(holder: object | null, property: string | symbol): number {
   return Number(Object.hasOwn(holder, property)) + definitions(Object.getPrototypeOf(holder), property);
 }
 
-export function refuseStream(result: unknown): unknown {
-  if (isStream(result)) throw new Unshared(result as object);
+function refuseStream(result: unknown): unknown {
+  if (isStream(result)) throw new Unshared(result, [result]);
   return result;
 }
 

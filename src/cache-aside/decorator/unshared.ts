@@ -9,7 +9,7 @@ interface Stream {
 }
 
 /** Node's and the web's streams, and async generators: what can be read only once. */
-export function isStream(value: unknown): boolean {
+export function isStream(value: unknown): value is Stream {
   if (typeof value !== 'object' || value === null) return false;
   return Symbol.asyncIterator in value || typeof (value as { pipe?: unknown }).pipe === 'function';
 }
@@ -24,9 +24,10 @@ export class Unshared {
   readonly #timer: NodeJS.Timeout | undefined;
   #result: object | undefined;
 
-  constructor(result?: object, stream: Stream | undefined = result) {
+  /** `streams` are those that the result holds, to close if nobody takes it. */
+  constructor(result?: object, streams: Stream[] = []) {
     this.#result = result;
-    this.#timer = stream && setTimeout(() => this.#discard(stream), ABANDONED_MS).unref();
+    this.#timer = result && setTimeout(() => this.#discard(streams), ABANDONED_MS).unref();
   }
 
   take(): object | undefined {
@@ -36,9 +37,11 @@ export class Unshared {
     return result;
   }
 
-  #discard(stream: Stream): void {
+  #discard(streams: Stream[]): void {
     this.#result = undefined;
-    stream.destroy?.();
-    stream.cancel?.()?.catch(ignore);
+    for (const stream of streams) {
+      stream.destroy?.();
+      stream.cancel?.()?.catch(ignore);
+    }
   }
 }

@@ -1,0 +1,11 @@
+export type { InvalidatesOptions } from '../../cache-aside/decorator/invalidates.js';
+export {
+  Invalidates,
+  Locked,
+  type NestLockedOptions as LockedOptions,
+  type NestSingleFlightOptions as SingleFlightOptions,
+  SingleFlight,
+} from './decorators.js';
+export { SingleFlightModule, type SingleFlightModuleOptions } from './module.js';
+export { InjectCache, InjectLocks, SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS } from './tokens.js';
+export { toHttpException } from './unavailable.js';

@@ -1,0 +1,92 @@
+import { StreamableFile } from '@nestjs/common';
+import { defer, from, isObservable, lastValueFrom, mergeMap, type Observable, of, toArray } from 'rxjs';
+import { ignore } from '../../base/errors.js';
+import { isStream, Unshared } from '../../cache-aside/decorator/unshared.js';
+
+/** Marks a stored result as what an Observable emitted. The number is the format's version. */
+const EMITTED = '~herdgate:emitted:1';
+
+/** With `false`, `values` holds one ordinary result, which happened to have the mark. */
+type Envelope = { [EMITTED]: boolean; values: unknown[] };
+
+function isEnvelope(stored: unknown): stored is Envelope {
+  return typeof stored === 'object' && stored !== null && EMITTED in stored;
+}
+
+/** What is stored for a method's result. */
+export async function pack(result: unknown): Promise<unknown> {
+  const emits = isObservable(result);
+  const values = emits ? await collect(result) : [result];
+  const streams = values.map((value) => (value instanceof StreamableFile ? value.getStream() : value)).filter(isStream);
+  if (streams.length > 0) throw new Unshared(emits ? from(values) : (result as object), streams);
+  return emits || isEnvelope(result) ? ({ [EMITTED]: emits, values } satisfies Envelope) : result;
+}
+
+export function unpack(stored: unknown): unknown {
+  if (!isEnvelope(stored)) return stored;
+  return stored[EMITTED] ? from(stored.values) : stored.values[0];
+}
+
+/** The value that Nest would answer with. */
+export function peek(stored: unknown): unknown {
+  return isEnvelope(stored) ? stored.values.at(-1) : stored;
+}
+
+/** An Observable that stays open after it has emitted is a stream, and each caller subscribes for itself. */
+function collect(source: Observable<unknown>): Promise<unknown[]> {
+  return new Promise((resolve, reject) => {
+    const values: unknown[] = [];
+    let check: NodeJS.Immediate | undefined;
+    const subscription = source.subscribe({
+      next(value) {
+        values.push(value);
+        check ??= setImmediate(() => {
+          subscription.unsubscribe();
+          reject(new Unshared());
+        });
+      },
+      error: reject,
+      complete() {
+        clearImmediate(check);
+        resolve(values);
+      },
+    });
+  });
+}
+
+/** Runs an Observable result to its end, and gives one that replays it. Any other result stays as it is. */
+export async function finish(pending: unknown): Promise<unknown> {
+  const result = await pending;
+  return isObservable(result) ? from(await lastValueFrom(result.pipe(toArray()))) : result;
+}
+
+/** Starts at each subscription, and emits the result, or what the result emits. */
+export function observe(start: () => Promise<unknown>): Observable<unknown> {
+  return defer(start).pipe(mergeMap((result) => (isObservable(result) ? result : of(result))));
+}
+
+function forward(name: 'pipe' | 'subscribe' | 'lift' | 'forEach'): unknown {
+  return function (this: Promise<unknown>, ...args: unknown[]): unknown {
+    // The subscriber gets the error, however late it comes.
+    this.catch(ignore);
+    const observable = observe(() => this);
+    return Reflect.apply(observable[name], observable, args);
+  };
+}
+
+const [pipe, subscribe, lift, forEach] = (['pipe', 'subscribe', 'lift', 'forEach'] as const).map(forward);
+
+function toObservable(this: Promise<unknown>): Observable<unknown> {
+  return observe(() => this);
+}
+
+/** For a method that does not declare which it returns: on a hit it does not run, so nothing can find out. */
+export function promiseOrObservable(promise: Promise<unknown>): Promise<unknown> {
+  const both = promise as Promise<unknown> & Record<string | symbol, unknown>;
+  both.pipe = pipe;
+  both.subscribe = subscribe;
+  both.lift = lift;
+  both.forEach = forEach;
+  both[Symbol.observable ?? '@@observable'] = toObservable;
+  return both;
+}
