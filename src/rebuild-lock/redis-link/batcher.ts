@@ -68,10 +68,17 @@ export class Batcher<Request, Reply> {
   #schedule(): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
-    // On a busy link, wait for the other sockets of this loop turn: their requests can ride along.
-    if (this.#inFlight === 0 && this.#next === 0) process.nextTick(this.#onSchedule);
-    else setImmediate(this.#onSchedule);
+    process.nextTick(this.#onTick);
   }
+
+  /**
+   * On a busy link, waits for the other sockets of this loop turn: their requests can ride along.
+   * A backlog waits too, so that it yields to the event loop even when Redis fails fast.
+   */
+  readonly #onTick = (): void => {
+    if (this.#inFlight === 0 && this.#queue.length === 1) this.#onSchedule();
+    else setImmediate(this.#onSchedule);
+  };
 
   readonly #onSchedule = (): void => {
     this.#scheduled = false;
@@ -92,7 +99,6 @@ export class Batcher<Request, Reply> {
 
   #send({ requests, resolvers }: Batch<Request, Reply>): void {
     const finish = (replyAt: (index: number) => Reply | Promise<never>): void => {
-      // Scheduled while still counted as busy, so that a backlog yields to the event loop even when Redis fails fast.
       if (this.#next < this.#queue.length) this.#schedule();
       this.#inFlight -= requests.length;
       resolvers.forEach((resolve, index) => {
