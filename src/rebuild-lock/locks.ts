@@ -76,7 +76,7 @@ export interface Locks {
   close(options?: { graceMs?: number | undefined }): Promise<void>;
 }
 
-const MAX_KEYS = 10_000;
+const MAX_KEYS = 1000;
 
 /** Every caller takes locks in the same order, so that no two wait for each other. */
 function sortedKeys(keys: LockKeys): string[] {

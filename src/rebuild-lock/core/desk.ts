@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ClosedError, describe, UsageError } from '../../base/errors.js';
+import { ClosedError, UsageError } from '../../base/errors.js';
 import { escapeKey } from '../../base/escape.js';
 import { LockTimeoutError } from '../errors.js';
 import type { LockStore, StoredLock } from '../store.js';
+import { ChurnMap } from './churn-map.js';
 import { HeldLease } from './held-lease.js';
-import type { Hold } from './hold.js';
 import { Ledger } from './ledger.js';
 import { Line } from './line.js';
 import type { LockStats } from './monitor.js';
@@ -16,19 +16,18 @@ const CLOSE_RELEASE_MS = 2000;
 /** How many open `Locks` use each store. */
 const users = new WeakMap<LockStore, number>();
 
-export const remainingMs = (terms: Terms, since: number): number =>
-  Math.max(0, Math.ceil(since + terms.waitMs - performance.now()));
-
 /** Hands out the locks of one namespace. Every kind of lock goes through here. */
 export class Desk {
   readonly ledger: Ledger;
   readonly #prefix: string;
-  readonly #lines = new Map<string, Line>();
-  #waiting = 0;
+  readonly #lines = new ChurnMap<Line>();
   #running = 0;
   #closing: Promise<void> | undefined;
 
   constructor(store: LockStore, namespace: string) {
+    if (users.get(store) === 0) {
+      throw new UsageError('INVALID_OPTION', `This ${store.name} store was closed with its last locks. Make a new one`);
+    }
     this.ledger = new Ledger(store);
     this.#prefix = `${escapeKey(namespace).replaceAll(':', '%003a')}:`;
     users.set(store, (users.get(store) ?? 0) + 1);
@@ -40,16 +39,20 @@ export class Desk {
 
   /** Whether a caller of this process holds the lock, or is after it. */
   isInUse(key: string): boolean {
-    return this.#lines.has(key);
+    return this.#lines.get(key) !== undefined;
   }
 
-  /** Starts one wait for the first free lock of `keys`. A `waitMs` of 0 tries the first key only. */
-  request(keys: readonly string[], terms: Terms, waitMs: number): Waiter {
-    this.#checkOpen(keys[0]);
-    terms.signal?.throwIfAborted();
-    const waiter = new Waiter(terms, waitMs);
-    if (waitMs === 0) this.#line(keys[0] as string).try(waiter);
-    else for (const key of keys) this.#line(key).join(waiter);
+  /** Waits for the first free lock of `keys`, until `waitMs` after `since`. */
+  queue(keys: readonly string[], terms: Terms, since: number): Waiter {
+    const waiter = this.#waiter(keys[0], terms, since + terms.waitMs);
+    for (const key of keys) this.#line(key).join(waiter);
+    return waiter;
+  }
+
+  /** Asks once. With a `waitMs` of 0 the answer is awaited however long it takes. */
+  try(key: string, terms: Terms, since: number): Waiter {
+    const waiter = this.#waiter(key, terms, since + (terms.waitMs || Number.POSITIVE_INFINITY));
+    this.#line(key).try(waiter);
     return waiter;
   }
 
@@ -70,25 +73,21 @@ export class Desk {
       for (const key of keys) {
         let hold = terms.owner?.find(key);
         if (!hold) {
-          const first = key === keys[0];
-          const askedAt = first ? since : performance.now();
+          const askedAt = key === keys[0] ? since : performance.now();
           let waiter: Waiter | undefined;
-          this.#waiting++;
           try {
-            const waitMs = first ? terms.waitMs : remainingMs(terms, since);
-            waiter = search ? await search(since) : this.request([key], terms, waitMs);
+            if (search) waiter = await search(since);
+            else waiter = terms.waitMs === 0 ? this.try(key, terms, since) : this.queue([key], terms, since);
             hold = await waiter.result;
           } catch (error) {
             const outcome = terms.signal?.aborted && error === terms.signal.reason ? 'aborted' : 'error';
             monitor.waited(key, terms, outcome, askedAt, waiter?.contended ?? false, error);
             throw error;
-          } finally {
-            this.#waiting--;
           }
           const outcome = hold ? 'acquired' : terms.waitMs === 0 ? 'busy' : 'timeout';
           monitor.waited(key, terms, outcome, askedAt, waiter.contended);
           if (!hold) {
-            if (!first) await lease.release();
+            await lease.release();
             return key;
           }
         }
@@ -131,7 +130,7 @@ export class Desk {
   }
 
   stats(): LockStats {
-    return this.ledger.monitor.stats(this.ledger.holds.size, this.#waiting);
+    return this.ledger.monitor.stats(this.ledger.holds.size, this.ledger.waiters.size);
   }
 
   close(graceMs: number): Promise<void> {
@@ -143,12 +142,19 @@ export class Desk {
     const { ledger } = this;
     const { store } = ledger;
     for (const line of this.#lines.values()) line.failAll(new ClosedError('lock manager', line.key));
+    for (const trying of ledger.waiters.toArray()) trying.fail(new ClosedError('lock manager'));
     await waitUntil(() => this.#running === 0, graceMs);
-    for (const hold of ledger.holds) hold.lose('close() was called');
+    for (const hold of ledger.holds.toArray()) hold.lose('close() was called');
     await waitUntil(() => ledger.openClaims === 0, CLOSE_RELEASE_MS);
     ledger.closed = true;
     users.set(store, (users.get(store) as number) - 1);
     if (users.get(store) === 0) await store.close();
+  }
+
+  #waiter(key: string | undefined, terms: Terms, deadline: number): Waiter {
+    this.#checkOpen(key);
+    terms.signal?.throwIfAborted();
+    return new Waiter(this.ledger, terms, deadline);
   }
 
   #checkOpen(key: string | undefined): void {
@@ -158,12 +164,12 @@ export class Desk {
   #checkReentry(keys: readonly string[], terms: Terms, owner: HeldLease): void {
     owner.assertHeld();
     for (const key of keys) {
-      const hold: Hold | undefined = owner.find(key);
+      const hold = owner.find(key);
       if (hold && hold.ledger !== this.ledger) {
         throw new UsageError('INVALID_OPTION', 'Option owner is a lease from another createLocks()', { key });
       }
       if (hold && hold.permits !== 1 && hold.permits !== terms.permits) {
-        const held = Number.isFinite(hold.permits) ? `one of ${describe(hold.permits)} permits` : 'a read lock';
+        const held = Number.isFinite(hold.permits) ? `one of ${hold.permits} permits` : 'a read lock';
         const message = `The owner holds ${held}, which cannot be upgraded: two that tried would wait for each other. Release it first`;
         throw new UsageError('UNSUPPORTED', message, { key });
       }

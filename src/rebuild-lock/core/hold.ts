@@ -6,6 +6,7 @@ import type { Grant } from '../store.js';
 import type { Bid } from './bid.js';
 import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';
+import type { Postponed } from './postponer.js';
 
 /** The local queue of a key, as a holder sees it. */
 export interface Seat {
@@ -22,6 +23,8 @@ export class Hold implements Watched {
   readonly claim: Bid;
   readonly fence: bigint | undefined;
   readonly ledger: Ledger;
+  /** Where it is in `ledger.holds`. */
+  index = 0;
   permits: number;
   lost: LockLostError | undefined;
   /** One for each lease that is in the lock. More than one means that it was entered again. */
@@ -30,7 +33,8 @@ export class Hold implements Watched {
   readonly #terms: Terms;
   readonly #leaseMs: number;
   readonly #since = performance.now();
-  readonly #watchdog: Watchdog;
+  readonly #postponed: Postponed;
+  #watchdog: Watchdog | undefined;
   readonly #limit: NodeJS.Timeout | undefined;
   #failure: unknown;
   #ended = false;
@@ -44,7 +48,7 @@ export class Hold implements Watched {
     this.#seat = seat;
     this.#terms = terms;
     this.#leaseMs = grant.leaseMs ?? claim.leaseMs;
-    this.#watchdog = new Watchdog(this, this.#leaseMs, claim.askedAt);
+    this.#postponed = ledger.postponer.add(() => this.#watch());
     if (Number.isFinite(terms.maxHoldMs)) this.#limit = setTimeout(() => this.#overstay(), terms.maxHoldMs).unref();
     claim.holder = this;
     ledger.holds.add(this);
@@ -65,8 +69,9 @@ export class Hold implements Watched {
 
   /** Reads the clock, because timers do not fire while the event loop is blocked. */
   check(): void {
+    if (this.#ended) return;
     const now = performance.now();
-    if (now >= this.#watchdog.deadline) this.onLapse();
+    if (now - this.claim.askedAt > this.#leaseMs / 2 && now >= this.#watch().deadline) this.onLapse();
     else if (now - this.#since >= this.#terms.maxHoldMs) this.#overstay();
   }
 
@@ -111,6 +116,11 @@ export class Hold implements Watched {
     this.lose(`its lease of ${this.#leaseMs} ms ran out before the store confirmed a renewal`, this.#failure);
   }
 
+  #watch(): Watchdog {
+    this.#watchdog ??= new Watchdog(this, this.#leaseMs, this.claim.askedAt);
+    return this.#watchdog;
+  }
+
   #overstay(): void {
     this.lose(`it was held for maxHoldMs (${this.#terms.maxHoldMs} ms)`);
   }
@@ -118,9 +128,10 @@ export class Hold implements Watched {
   #end(): Promise<void> {
     const { ledger, key, lost } = this;
     this.#ended = true;
-    this.#watchdog.stop();
+    ledger.postponer.cancel(this.#postponed);
+    this.#watchdog?.stop();
     clearTimeout(this.#limit);
-    ledger.holds.delete(this);
+    ledger.holds.remove(this);
     // Signals abort before the store can let anyone else in. Their listeners may release, hence the copy.
     if (lost) for (const user of [...this.#users]) user.abort(lost);
     const released = ledger.release(this.claim, this.#leaseMs, (error) => {

@@ -2,12 +2,17 @@ import { backoffMs } from '../lease/sleeper.js';
 import type { Claim, LockStore } from '../store.js';
 import type { Hold } from './hold.js';
 import { Monitor } from './monitor.js';
+import { Postponer } from './postponer.js';
+import { Roster } from './roster.js';
+import type { Waiter } from './waiter.js';
 
 /** What one `Locks` has in its store: every claim from its first request until the store has let go of it. */
 export class Ledger {
   readonly store: LockStore;
   readonly monitor = new Monitor();
-  readonly holds = new Set<Hold>();
+  readonly holds = new Roster<Hold>();
+  readonly waiters = new Roster<Waiter>();
+  readonly postponer = new Postponer();
   /** Claims that the store may know, and whose release it has not answered yet. */
   openClaims = 0;
   closed = false;

@@ -1,5 +1,6 @@
 import type { Grant } from '../store.js';
 import { Bid } from './bid.js';
+import type { ChurnMap } from './churn-map.js';
 import { Hold, type Seat } from './hold.js';
 import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';
@@ -21,7 +22,7 @@ export class Line implements Seat {
   size = 0;
   readonly #storeKey: string;
   readonly #ledger: Ledger;
-  readonly #lines: Map<string, Line>;
+  readonly #lines: ChurnMap<Line>;
   #first: Place | undefined;
   #last: Place | undefined;
   #bids: Bid[] = [];
@@ -30,7 +31,7 @@ export class Line implements Seat {
   #exclusiveHolders = 0;
 
   /** The line stays in `lines` for as long as it is in use. */
-  constructor(key: string, storeKey: string, ledger: Ledger, lines: Map<string, Line>) {
+  constructor(key: string, storeKey: string, ledger: Ledger, lines: ChurnMap<Line>) {
     this.key = key;
     this.#storeKey = storeKey;
     this.#ledger = ledger;

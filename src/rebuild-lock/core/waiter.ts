@@ -1,6 +1,9 @@
 import { onAbort } from '../../base/abort.js';
+import { keepAlive, letExit } from '../../base/keep-alive.js';
 import type { Hold } from './hold.js';
+import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';
+import { POSTPONE_MS, type Postponed } from './postponer.js';
 
 /** A waiter's place in the local queue of one key. */
 export interface Place {
@@ -25,21 +28,29 @@ export class Waiter {
   /** Whether others were ahead. */
   contended = false;
   settled = false;
+  /** Where it is in `ledger.waiters`. */
+  index = 0;
   #resolve!: (hold: Hold | undefined) => void;
   #reject!: (error: unknown) => void;
-  readonly #timer: NodeJS.Timeout | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  readonly #ledger: Ledger;
+  readonly #postponed: Postponed | undefined;
   readonly #stopListening: (() => void) | undefined;
 
-  /** With a `waitMs` of 0 it waits for the store's one answer. */
-  constructor(terms: Terms, waitMs: number) {
+  /** `deadline` is on the `performance.now()` clock. */
+  constructor(ledger: Ledger, terms: Terms, deadline: number) {
+    this.#ledger = ledger;
     this.terms = terms;
     this.result = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
     });
-    // This timer is what keeps the process alive while a caller waits.
-    if (waitMs === Number.POSITIVE_INFINITY) this.#timer = setInterval(() => {}, 3_600_000);
-    else if (waitMs > 0) this.#timer = setTimeout(() => this.#timeOut(), waitMs);
+    ledger.waiters.add(this);
+    keepAlive();
+    if (Number.isFinite(deadline)) {
+      if (terms.waitMs > POSTPONE_MS) this.#postponed = ledger.postponer.add(() => this.#expireAt(deadline));
+      else this.#expireAt(deadline);
+    }
     const { signal } = terms;
     if (signal) this.#stopListening = onAbort(signal, () => this.fail(signal.reason));
   }
@@ -54,6 +65,10 @@ export class Waiter {
     this.#leave();
   }
 
+  #expireAt(deadline: number): void {
+    this.#timer = setTimeout(() => this.#timeOut(), Math.max(0, Math.ceil(deadline - performance.now())));
+  }
+
   #timeOut(): void {
     const failure = this.places.find(({ line }) => line.failure)?.line.failure;
     if (failure) this.fail(failure);
@@ -63,6 +78,9 @@ export class Waiter {
   #leave(): void {
     if (this.settled) return;
     this.settled = true;
+    this.#ledger.waiters.remove(this);
+    letExit();
+    if (this.#postponed) this.#ledger.postponer.cancel(this.#postponed);
     clearTimeout(this.#timer);
     this.#stopListening?.();
     for (const place of this.places) {

@@ -1,6 +1,6 @@
 import { UsageError } from '../../base/errors.js';
 import { applyOptions, type Checks, checkFunction, checkKey, invalidOption, wholeNumber } from '../../base/options.js';
-import { type Desk, remainingMs } from '../core/desk.js';
+import type { Desk } from '../core/desk.js';
 import type { Lease } from '../core/held-lease.js';
 import { type Terms, WAIT_CHECKS, type WaitOptions } from '../core/options.js';
 import type { Waiter } from '../core/waiter.js';
@@ -57,10 +57,10 @@ async function search(desk: Desk, keys: string[], terms: Terms, since: number): 
   let waiter: Waiter | undefined;
   for (const key of keys) {
     if (waits && desk.isInUse(key)) continue;
-    waiter = desk.request([key], terms, 0);
+    waiter = desk.try(key, terms, since);
     // A store that is away for a moment is for the wait below to sit out.
     if (await (waits ? waiter.result.catch(() => undefined) : waiter.result)) return waiter;
-    if (waits && (!waiter.contended || remainingMs(terms, since) === 0)) break;
+    if (waits && (!waiter.contended || performance.now() - since >= terms.waitMs)) break;
   }
-  return waits ? desk.request(keys, terms, remainingMs(terms, since) || 1) : (waiter as Waiter);
+  return waits ? desk.queue(keys, terms, since) : (waiter as Waiter);
 }

@@ -84,7 +84,8 @@ end
 
 -- No claim expires before sweepAt, so most loads look at none.
 local function loadQueue(key)
-  local queue = cjson.decode(redis.call('HGET', key, HEAD))
+  local queue = get({ key = key }, HEAD)
+  if not queue then return false end
   queue.key = key
   if now < queue.sweepAt then return queue end
   queue.sweepAt = nil

@@ -5,7 +5,7 @@ import { QUEUE_LUA } from './queue-lua.js';
  * Runs a batch of lock operations.
  *
  * KEYS: the fence counter, then each operation's lock (and after the lock of `writeJob`, its record).
- * ARGV: who asks (`inbox pid host`), the prefix of the inbox channels, then `operation, subject, detail` for each.
+ * ARGV: who asks (`inbox pid host`), the prefix of the inbox channels, and the lines `operation|subject|detail`.
  *
  * A lock with one claim, the usual case, is a string: `1 token permits askedAt fence since inbox pid host`, where 1 is
  * the format's version. A second claim turns it into a queue. Fences travel as text, since Lua prints only 14 digits.
@@ -35,10 +35,9 @@ end
 
 -- The lock's string, or false if it is free; and its queue, if it has one.
 local function read(key)
-  local value = redis.pcall('GET', key)
-  if type(value) ~= 'table' then return value end
-  if not value.err:find('WRONGTYPE') then error(value) end
-  return false, loadQueue(key)
+  -- Unlike GET, MGET takes a hash for a missing key, and adds nothing to the server's error counts.
+  local value = redis.call('MGET', key)[1]
+  return value, not value and loadQueue(key)
 end
 
 local function toQueue(key, value)
@@ -143,9 +142,8 @@ function operations.writeJob(key, token, detail, _, recordKey)
 end
 
 local replies, keyAt = {}, 2
-for at = 3, #ARGV, 3 do
-  local name = ARGV[at]
-  local reply, queue = operations[name](KEYS[keyAt], ARGV[at + 1], ARGV[at + 2], name, KEYS[keyAt + 1])
+for name, subject, detail in ARGV[3]:gmatch('([^|]*)|([^|]*)|([^\\n]*)\\n') do
+  local reply, queue = operations[name](KEYS[keyAt], subject, detail, name, KEYS[keyAt + 1])
   if queue then saveQueue(queue) end
   replies[#replies + 1] = reply
   keyAt = keyAt + (name == 'writeJob' and 2 or 1)

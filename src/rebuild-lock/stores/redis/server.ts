@@ -1,5 +1,4 @@
 import { hostname } from 'node:os';
-import slotOf from 'cluster-key-slot';
 import { newToken } from '../../lease/token.js';
 import { Batcher } from '../../redis-link/batcher.js';
 import type { RedisSource } from '../../redis-link/client.js';
@@ -16,7 +15,6 @@ type AcquireStyle = 'wait' | 'try' | 'knock';
 
 interface Operation {
   name: AcquireStyle | 'release' | 'renew' | 'downgrade' | 'inspect' | 'readJob' | 'writeJob';
-  /** With its hash tag. */
   key: string;
   subject: string;
   detail: Argument;
@@ -24,14 +22,22 @@ interface Operation {
 
 export const DEFAULT_TIMEOUT_MS = 1000;
 /**
- * Locks are spread over this many hash tags. With a slot for each lock, a Cluster could batch nothing, and would need
+ * Locks are spread over 64 hash tags. With a slot for each lock, a Cluster could batch nothing, and would need
  * a fence counter for each lock. It is part of the stored format.
  */
-const BUCKETS = 64;
-const LOCK_PREFIX = 'herdgate:lock:';
-const JOB_PREFIX = 'herdgate:job:';
+const BUCKET_BITS = 6;
+const TAGS = Array.from({ length: 2 ** BUCKET_BITS }, (_, bucket) => `{${bucket}}`);
+const LOCK_PREFIXES = TAGS.map((tag) => `herdgate:lock:${tag}:`);
 
-const tagged = (key: string): string => `{${slotOf(key) % BUCKETS}}:${key}`;
+/** The top bits of the FNV-1a hash of the key's UTF-16 units, mixed once more so that the last unit counts. */
+function bucketOf(key: string): number {
+  let hash = 0x811c9dc5;
+  for (let at = 0; at < key.length; at++) hash = Math.imul(hash ^ key.charCodeAt(at), 0x01000193);
+  return Math.imul(hash, 0x9e3779b1) >>> (32 - BUCKET_BITS);
+}
+
+const lockKey = (key: string): string => LOCK_PREFIXES[bucketOf(key)] + key;
+const jobKey = (key: string): string => `herdgate:job:${TAGS[bucketOf(key)]}:${key}`;
 
 /** The lock script's operations on one Redis, batched. Raw replies stop here. */
 export class LockServer {
@@ -54,21 +60,26 @@ export class LockServer {
     this.#replicas = replicas;
     this.#timeoutMs = timeoutMs;
     this.#batcher = new Batcher(this.link, {
-      keyOf: ({ key }) => LOCK_PREFIX + key,
+      // Small enough for Redis to run one batch while Node builds the next.
+      maxRequests: 32,
+      keyOf: ({ key }) => lockKey(key),
       send: (operations) => this.#send(operations),
     });
   }
 
-  /** Resolves to the fence, or to minus the milliseconds after which a claim ahead can have expired. */
-  acquire(claim: RedisClaim, style: AcquireStyle): Promise<number> {
+  /** `read` is given the fence, or minus the milliseconds after which a claim ahead can have expired. */
+  acquire<T>(claim: RedisClaim, style: AcquireStyle, read: (reply: number) => T): Promise<T> {
     const permits = Number.isFinite(claim.permits) ? claim.permits : 0;
     const subject = `${claim.token} ${permits} ${Math.floor(claim.askedAt)}`;
-    return this.#confirmed(style, claim.key, subject, claim.leaseMs).then(Number, (error) => {
-      // The request can still arrive, long after the release has been given up on too.
-      if (!this.#unsure.has(claim)) this.#unsure.set(claim, false);
-      this.link.undoAfter(error, async () => this.#unsure.get(claim) && this.release(claim));
-      throw error;
-    });
+    return this.#confirmed(style, claim.key, subject, claim.leaseMs).then(
+      (reply) => read(Number(reply)),
+      (error) => {
+        // The request can still arrive, long after the release has been given up on too.
+        if (!this.#unsure.has(claim)) this.#unsure.set(claim, false);
+        this.link.undoAfter(error, async () => this.#unsure.get(claim) && this.release(claim));
+        throw error;
+      },
+    );
   }
 
   /** Resolves to whether someone knocked while the claim held. */
@@ -108,26 +119,27 @@ export class LockServer {
   }
 
   #run(name: Operation['name'], key: string, subject = '', detail: Argument = ''): Promise<number | string> {
-    return this.#batcher.add({ name, key: tagged(key), subject, detail });
+    return this.#batcher.add({ name, key, subject, detail });
   }
 
   /** For a write that must survive a failover. */
   #confirmed(name: Operation['name'], key: string, subject: string, detail: Argument): Promise<number | string> {
     const write = (): Promise<number | string> => this.#run(name, key, subject, detail);
     if (this.#replicas === 0) return write();
-    return replicated(this.link, LOCK_PREFIX + tagged(key), this.#replicas, this.#timeoutMs / 2, write);
+    return replicated(this.link, lockKey(key), this.#replicas, this.#timeoutMs / 2, write);
   }
 
   #send(operations: Operation[]): Promise<(number | string)[]> {
     const first = (operations[0] as Operation).key;
-    const keys = [`herdgate:fence${this.link.client.isCluster ? first.slice(0, first.indexOf(':')) : ''}`];
-    const args = [...this.#header];
+    const keys = [`herdgate:fence${this.link.client.isCluster ? `:${TAGS[bucketOf(first)]}` : ''}`];
+    // One argument for all: the client spends more on each argument than Lua does on taking them apart.
+    let lines = '';
     for (const { name, key, subject, detail } of operations) {
-      if (name !== 'readJob') keys.push(LOCK_PREFIX + key);
-      if (name === 'readJob' || name === 'writeJob') keys.push(JOB_PREFIX + key);
-      args.push(name, subject, detail);
+      if (name !== 'readJob') keys.push(lockKey(key));
+      if (name === 'readJob' || name === 'writeJob') keys.push(jobKey(key));
+      lines += `${name}|${subject}|${detail}\n`;
     }
-    return this.link.run(LOCK_SCRIPT, keys, args);
+    return this.link.run(LOCK_SCRIPT, keys, [...this.#header, lines]);
   }
 }
 

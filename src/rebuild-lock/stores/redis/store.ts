@@ -21,8 +21,10 @@ class RedisStore implements LockStore {
   readonly name = 'Redis';
   readonly #server: LockServer;
   readonly #replicas: number;
-  /** By token, from before the first request: a hand-over can overtake its reply. */
+  /** The claims that have had to wait, by token. */
   readonly #claims = new Map<string, Claim>();
+  /** Counts the wake-ups that a claim would have missed if its first refusal was still on the way. */
+  #strayWakeUps = 0;
   /** Opened when a claim first has to wait. */
   #subscriber: Subscriber | undefined;
   #closed = false;
@@ -33,10 +35,13 @@ class RedisStore implements LockStore {
   }
 
   acquire(claim: Claim): Promise<Grant | Refusal> {
-    if (claim.waits) this.#claims.set(claim.token, claim);
-    return this.#server.acquire(claim, claim.waits ? 'wait' : 'try').then((reply) => {
+    const strayWakeUps = this.#strayWakeUps;
+    return this.#server.acquire(claim, claim.waits ? 'wait' : 'try', (reply): Grant | Refusal => {
       if (reply > 0) return { granted: true, fence: BigInt(reply) };
-      return { granted: false, retryMs: claim.waits && !this.#listen() ? Math.min(-reply, pollMs()) : -reply };
+      if (!claim.waits) return { granted: false };
+      if (strayWakeUps !== this.#strayWakeUps && !this.#claims.has(claim.token)) claim.wake();
+      this.#claims.set(claim.token, claim);
+      return { granted: false, retryMs: this.#listen() ? -reply : Math.min(-reply, pollMs()) };
     });
   }
 
@@ -45,7 +50,7 @@ class RedisStore implements LockStore {
   }
 
   release(claim: Claim): Promise<void> {
-    this.#claims.delete(claim.token);
+    if (this.#claims.size > 0) this.#claims.delete(claim.token);
     return this.#server.release(claim).then(ignore);
   }
 
@@ -76,6 +81,7 @@ class RedisStore implements LockStore {
     if (this.#closed) return false;
     // Either change can have cost a message, and changes how long a waiter may sleep.
     const wakeAll = (): void => {
+      this.#strayWakeUps++;
       for (const claim of this.#claims.values()) claim.wake();
     };
     this.#subscriber ??= new Subscriber(this.#server.link, this.#server.inbox, {
@@ -89,9 +95,10 @@ class RedisStore implements LockStore {
   #onHandOver(message: string): void {
     const [, token = '', fence = '', askedAt] = /^(\S+) (\d+) (\d+)$/.exec(message) ?? [];
     const claim = this.#claims.get(token);
+    if (!claim) this.#strayWakeUps++;
     // The message does not prove that the replicas have the grant. Asking does.
-    if (this.#replicas > 0) claim?.wake();
-    else claim?.handOver({ granted: true, fence: BigInt(fence) }, Number(askedAt));
+    else if (this.#replicas > 0) claim.wake();
+    else claim.handOver({ granted: true, fence: BigInt(fence) }, Number(askedAt));
   }
 }
 

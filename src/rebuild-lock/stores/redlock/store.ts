@@ -43,7 +43,7 @@ class RedlockStore implements LockStore {
     const attempt = state.won ?? { key, leaseMs, askedAt, token: newToken(), permits: 1 };
     state.won = undefined;
     try {
-      const answers = await this.#vote(async (node) => (await node.acquire(attempt, waits ? 'knock' : 'try')) > 0);
+      const answers = await this.#vote((node) => node.acquire(attempt, waits ? 'knock' : 'try', (reply) => reply > 0));
       if (yesIn(answers) >= this.#majority) state.won = attempt;
     } finally {
       if (!state.won) for (const node of this.#nodes) node.release(attempt).catch(ignore);
