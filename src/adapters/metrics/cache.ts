@@ -1,5 +1,5 @@
 import type { Cache } from '../../cache-aside/api.js';
-import type { BreakerState, LoadOutcome, Source, WaitOutcome } from '../../cache-aside/events.js';
+import type { BreakerState, CacheStats, LoadOutcome, Source, WaitOutcome } from '../../cache-aside/events.js';
 import { CACHE, type Client, type Labels, type Observe } from './definitions.js';
 import { Family, type Namespace } from './family.js';
 import type { Stop } from './sources.js';
@@ -77,7 +77,7 @@ function countByName(cache: Cache, { names }: Space, maxNames: number): Stop[] {
 
 /** Where breakers share a series, the worst one counts. */
 function breakerLevels({ names, watched }: Space): Map<Labels, number> {
-  const levels = new Map(Array.from(names.rows(), ({ labels }) => [labels, 0]));
+  const levels = new Map(names.rows().map(({ labels }) => [labels, 0]));
   for (const [name, state] of watched.sources().flatMap((cache) => Object.entries(cache.stats().breakers))) {
     const labels = names.find(name)?.labels;
     if (labels) levels.set(labels, Math.max(levels.get(labels) ?? 0, BREAKER_LEVEL[state]));
@@ -87,7 +87,14 @@ function breakerLevels({ names, watched }: Space): Map<Labels, number> {
 
 /** A cache without Redis has no such series, so that it never looks like an outage. */
 function linkStates({ labels, watched }: Space): [Labels, Record<string, number>][] {
-  const links = watched.sources().flatMap((cache) => cache.stats().redis ?? []);
-  const isUp = (part: 'commands' | 'subscriber'): number => Number(links.every((link) => link[part] === 'up'));
-  return links.length === 0 ? [] : [[labels, { commands: isUp('commands'), subscriber: isUp('subscriber') }]];
+  const all = watched.sources().map((cache) => cache.stats());
+  const linked = all.filter(({ redis }) => redis !== undefined);
+  const commands = linked.every(({ redis }) => redis?.commands === 'up');
+  const subscriber = linked.every((stats) => stats.redis?.subscriber === 'up' || !hasRead(stats));
+  return linked.length === 0 ? [] : [[labels, { commands: Number(commands), subscriber: Number(subscriber) }]];
+}
+
+/** A cache subscribes on its first read. Until then, as in a process that only invalidates, nothing is amiss. */
+function hasRead({ calls, loads }: CacheStats): boolean {
+  return calls.memory + calls.redis + calls.joined + calls.stale > 0 || Object.values(loads).some(Boolean);
 }

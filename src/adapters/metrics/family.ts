@@ -52,7 +52,7 @@ export class Family<Source extends { namespace: string }, Row> {
 
   /** A metric with series for each name. */
   byName(definition: Polled, read: (row: Row) => Values): void {
-    this.byNamespace(definition, ({ names }) => Array.from(names.rows(), (row) => [row.labels, read(row)]));
+    this.byNamespace(definition, ({ names }) => names.rows().map((row) => [row.labels, read(row)]));
   }
 
   /** A metric that adds up the present state of a namespace's sources. */
