@@ -1,0 +1,177 @@
+import type { IKeyValue, IRequestOp, IResponseOp, Namespace } from 'etcd3';
+import { ignore, StoreUnavailableError } from '../../../base/errors.js';
+import type { Claim, JobRecord, StoredHolder } from '../../store.js';
+import { decodeClaim, nodeName, ROOT } from '../ordered/format.js';
+import { Gatherer } from '../ordered/gatherer.js';
+import { Session, type Ticket } from '../ordered/session.js';
+import { below, bytes, isLeaseGone, Link, oldestFirst, onlyIf, text } from './link.js';
+import { EtcdTicket } from './ticket.js';
+
+interface Change {
+  operations: IRequestOp[];
+  /** etcd refuses two writes to one key in a transaction, and two new keys of one lock would share a revision. */
+  touches: string[];
+}
+
+interface Outcome {
+  /** To the change's last operation. */
+  response: IResponseOp;
+  revision: bigint;
+}
+
+/** The last confirmed heartbeat may be this share of the TTL old. Holders count on the rest. */
+const STALE_SHARE = 1 / 4;
+
+/** An etcd lease. */
+export class EtcdSession extends Session {
+  readonly link: Link;
+  /** The keys that claims are using. Any other key under the lease is left over. */
+  readonly owned = new Set<string>();
+  readonly #root: string;
+  readonly #gatherer = new Gatherer<Change, Outcome>(
+    (changes) => this.#commitTogether(changes),
+    ({ touches }) => touches,
+  );
+  #id: string | undefined;
+  #ttlMs = this.askedMs;
+  /** When the last confirmed grant or keep-alive was sent. */
+  #renewedAt = 0;
+  #renewing: Promise<string> | undefined;
+  #isSweeping = false;
+
+  constructor(client: Namespace, askedMs: number) {
+    super(askedMs);
+    this.link = new Link(client, this.patienceMs);
+    this.#root = text(client.prefix) + ROOT;
+  }
+
+  get leaseMs(): number {
+    return this.#ttlMs * (1 - STALE_SHARE);
+  }
+
+  ticket(claim: Claim): Ticket {
+    return new EtcdTicket(this, claim, this.#lockPath(claim.key));
+  }
+
+  async readQueue(key: string): Promise<StoredHolder[]> {
+    const range = await this.link.call(({ kv }, options) => kv.range(below(this.#lockPath(key)), options));
+    return oldestFirst(range).map(({ value }) => decodeClaim(value));
+  }
+
+  async readJob(key: string): Promise<JobRecord | undefined> {
+    const record = await this.#get(this.jobKey(key));
+    return record && JSON.parse(record.value.toString());
+  }
+
+  jobKey(key: string): Buffer {
+    return bytes(`${this.#root}/jobs/${nodeName(key)}`);
+  }
+
+  /** The lease's id, at a time when it is sure to last for `leaseMs`. */
+  async lease(): Promise<string> {
+    let id = this.#id;
+    // A renewal that was under way before this call can be too old by the time it is confirmed.
+    const oldest = performance.now() - this.#ttlMs * STALE_SHARE;
+    while (id === undefined || this.#renewedAt < oldest) id = await this.#renew();
+    return id;
+  }
+
+  change(operations: IRequestOp[], touches: string[]): Promise<Outcome> {
+    return this.#gatherer.add({ operations, touches });
+  }
+
+  /** Removes a key unless it was written since it was read. */
+  async evict({ key, mod_revision }: IKeyValue): Promise<void> {
+    const isSame = { key, target: 'Mod', result: 'Equal', mod_revision } as const;
+    await this.change([onlyIf(isSame, { request_delete_range: { key } })], [text(key)]);
+  }
+
+  protected get beatMs(): number {
+    return this.#ttlMs / 8;
+  }
+
+  protected async beat(): Promise<void> {
+    if (this.#id === undefined) return;
+    this.#sweep(await this.#renew()).catch(ignore);
+  }
+
+  protected async dispose(): Promise<void> {
+    if (this.#id !== undefined) await this.link.revoke(this.#id);
+  }
+
+  #lockPath(key: string): string {
+    return `${this.#root}/locks/${nodeName(key)}`;
+  }
+
+  async #get(key: Buffer): Promise<IKeyValue | undefined> {
+    return (await this.link.call(({ kv }, options) => kv.range({ key }, options))).kvs[0];
+  }
+
+  #renew(): Promise<string> {
+    const sentAt = performance.now();
+    this.#renewing ??= (this.#id === undefined ? this.#grant() : this.#keepAlive(this.#id))
+      .then((id) => {
+        this.#renewedAt = sentAt;
+        return id;
+      })
+      .finally(() => {
+        this.#renewing = undefined;
+      });
+    return this.#renewing;
+  }
+
+  async #grant(): Promise<string> {
+    const asked = { TTL: this.askedMs / 1000 };
+    const { ID, TTL } = await this.link.call(({ leaseClient }, options) => leaseClient.leaseGrant(asked, options));
+    this.#id = ID;
+    this.#ttlMs = Number(TTL) * 1000;
+    return ID;
+  }
+
+  async #keepAlive(id: string): Promise<string> {
+    const { TTL, header } = await this.link.keepAlive(id);
+    if (Number(TTL) <= 0) throw this.#expire();
+    // A deposed leader confirms keep-alives until it finds out. A read needs a majority, and shows the true term.
+    const read = await this.link.call(({ kv }, options) => kv.range({ key: bytes(`${this.#root}/`) }, options));
+    if (read.header.raft_term !== header.raft_term) throw new StoreUnavailableError('etcd is changing its leader');
+    return id;
+  }
+
+  #expire(): Error {
+    const expired = new StoreUnavailableError('The etcd lease has expired');
+    this.end(expired);
+    return expired;
+  }
+
+  /** A release can fail, and a write that timed out can land after its release. The lease must not keep such keys. */
+  async #sweep(ID: string): Promise<void> {
+    if (this.#isSweeping) return;
+    this.#isSweeping = true;
+    try {
+      const { keys } = await this.link.call(({ leaseClient }, options) =>
+        leaseClient.leaseTimeToLive({ ID, keys: true }, options),
+      );
+      const visit = async (key: Buffer): Promise<void> => {
+        const { response } = await this.change([{ request_range: { key } }], []);
+        const [left] = response.response_range.kvs;
+        if (left && !this.owned.has(text(key))) await this.evict(left);
+      };
+      await Promise.all(keys.filter((key) => !this.owned.has(text(key))).map(visit));
+    } finally {
+      this.#isSweeping = false;
+    }
+  }
+
+  async #commitTogether(changes: Change[]): Promise<Outcome[]> {
+    const success = changes.flatMap(({ operations }) => operations);
+    const { header, responses } = await this.link
+      .call(({ kv }, options) => kv.txn({ success }, options))
+      .catch((error) => Promise.reject(isLeaseGone(error) ? this.#expire() : error));
+    const revision = BigInt(header.revision);
+    let end = 0;
+    return changes.map(({ operations }) => {
+      end += operations.length;
+      return { response: responses[end - 1] as IResponseOp, revision };
+    });
+  }
+}
