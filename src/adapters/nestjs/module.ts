@@ -9,6 +9,7 @@ import {
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { marksOf } from '../../base/decorator.js';
 import { describe, UsageError } from '../../base/errors.js';
+import { invalidOption } from '../../base/options.js';
 import type { Cache, CacheOptions } from '../../cache-aside/api.js';
 import { createCache, internalsOf } from '../../cache-aside/cache.js';
 import type { LocksOptions } from '../../rebuild-lock/core/options.js';
@@ -56,6 +57,8 @@ function cacheFrom(options: Options): Cache {
 /** Locks in memory beside a cache in Redis would exclude nobody in other processes. */
 function locksFrom({ locks, cache, ...cacheOptions }: Options): Locks {
   if (isLocks(locks)) return locks;
+  if (typeof (locks ?? {}) !== 'object')
+    throw invalidOption('locks', 'the options or the result of createLocks()', locks);
   const { redis, namespace } = cache ? internalsOf(cache).core.config : cacheOptions;
   return createLocks({
     ...locks,

@@ -1,7 +1,22 @@
 import { StreamableFile } from '@nestjs/common';
-import { defer, from, isObservable, lastValueFrom, mergeMap, type Observable, of, toArray } from 'rxjs';
+import {
+  defer,
+  from,
+  isObservable,
+  lastValueFrom,
+  mergeMap,
+  type Observable,
+  observable,
+  of,
+  Subject,
+  takeUntil,
+  tap,
+  toArray,
+} from 'rxjs';
 import { ignore } from '../../base/errors.js';
 import { isStream, Unshared } from '../../cache-aside/decorator/unshared.js';
+import { LoadTimeoutError } from '../../cache-aside/errors.js';
+import type { Settings } from '../../cache-aside/settings.js';
 
 /** Marks a stored result as what an Observable emitted. The number is the format's version. */
 const EMITTED = '~herdgate:emitted:1';
@@ -14,9 +29,9 @@ function isEnvelope(stored: unknown): stored is Envelope {
 }
 
 /** What is stored for a method's result. */
-export async function pack(result: unknown): Promise<unknown> {
+export async function pack(result: unknown, settings: Settings): Promise<unknown> {
   const emits = isObservable(result);
-  const values = emits ? await collect(result) : [result];
+  const values = emits ? await collect(result, settings) : [result];
   const streams = values.map((value) => (value instanceof StreamableFile ? value.getStream() : value)).filter(isStream);
   if (streams.length > 0) throw new Unshared(emits ? from(values) : (result as object), streams);
   return emits || isEnvelope(result) ? ({ [EMITTED]: emits, values } satisfies Envelope) : result;
@@ -33,24 +48,17 @@ export function peek(stored: unknown): unknown {
 }
 
 /** An Observable that stays open after it has emitted is a stream, and each caller subscribes for itself. */
-function collect(source: Observable<unknown>): Promise<unknown[]> {
-  return new Promise((resolve, reject) => {
-    const values: unknown[] = [];
-    let check: NodeJS.Immediate | undefined;
-    const subscription = source.subscribe({
-      next(value) {
-        values.push(value);
-        check ??= setImmediate(() => {
-          subscription.unsubscribe();
-          reject(new Unshared());
-        });
-      },
-      error: reject,
-      complete() {
-        clearImmediate(check);
-        resolve(values);
-      },
-    });
+function collect(source: Observable<unknown>, { name, loadTimeoutMs }: Settings): Promise<unknown[]> {
+  const stop = new Subject<never>();
+  // The cache has given up on the load by then, and the subscription must not outlive it.
+  const timer = setTimeout(() => stop.error(new LoadTimeoutError(name, loadTimeoutMs, false)), loadTimeoutMs).unref();
+  let check: NodeJS.Immediate | undefined;
+  const onValue = (): void => {
+    check ??= setImmediate(() => stop.error(new Unshared()));
+  };
+  return lastValueFrom(source.pipe(tap(onValue), takeUntil(stop), toArray())).finally(() => {
+    clearTimeout(timer);
+    clearImmediate(check);
   });
 }
 
@@ -65,20 +73,21 @@ export function observe(start: () => Promise<unknown>): Observable<unknown> {
   return defer(start).pipe(mergeMap((result) => (isObservable(result) ? result : of(result))));
 }
 
+function toObservable(this: Promise<unknown>): Observable<unknown> {
+  // The subscriber gets the error, however late it comes.
+  this.catch(ignore);
+  // rxjs would take `this` for an Observable again, so it gets a plain promise.
+  return observe(() => this.then());
+}
+
 function forward(name: 'pipe' | 'subscribe' | 'lift' | 'forEach'): unknown {
   return function (this: Promise<unknown>, ...args: unknown[]): unknown {
-    // The subscriber gets the error, however late it comes.
-    this.catch(ignore);
-    const observable = observe(() => this);
-    return Reflect.apply(observable[name], observable, args);
+    const source = toObservable.call(this);
+    return Reflect.apply(source[name], source, args);
   };
 }
 
 const [pipe, subscribe, lift, forEach] = (['pipe', 'subscribe', 'lift', 'forEach'] as const).map(forward);
-
-function toObservable(this: Promise<unknown>): Observable<unknown> {
-  return observe(() => this);
-}
 
 /** For a method that does not declare which it returns: on a hit it does not run, so nothing can find out. */
 export function promiseOrObservable(promise: Promise<unknown>): Promise<unknown> {
@@ -87,6 +96,6 @@ export function promiseOrObservable(promise: Promise<unknown>): Promise<unknown>
   both.subscribe = subscribe;
   both.lift = lift;
   both.forEach = forEach;
-  both[Symbol.observable ?? '@@observable'] = toObservable;
+  both[observable] = toObservable;
   return both;
 }

@@ -38,7 +38,7 @@ export interface SingleFlightOptions extends Omit<CallOptions<any, unknown>, 'ta
 /** What a framework adds to the decorator. */
 export interface Dialect {
   /** Turns the method's result into what is stored. It may throw `Unshared`. */
-  pack?(result: unknown): unknown;
+  pack?(result: unknown, settings: Settings): unknown;
   /** What a `ttlMs` function sees of a stored value. */
   peek?(stored: unknown): unknown;
   /** The classes that arguments may have, given the cache's `types`. */
@@ -147,7 +147,7 @@ export class CachedMethod implements Advice {
       if (args.some((arg) => isSentResponse(arg) && (result === undefined || result === arg))) {
         throw misuse(this, method, 'it sent the response itself, so a hit would never be answered. Return the data');
       }
-      return pack(result);
+      return pack(result, keying.settings);
     }
 
     const wrapped = wrappers.wrap(name, load, options, {
@@ -157,7 +157,8 @@ export class CachedMethod implements Advice {
         throw error;
       },
     });
-    return { internals, name, wrapped, keying: wrappers.keyingOf(name) as Keying };
+    const keying = wrappers.keyingOf(name) as Keying;
+    return { internals, name, wrapped, keying };
   }
 }
 

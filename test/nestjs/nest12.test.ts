@@ -1,0 +1,4 @@
+// needs: redis
+import { behaviour } from './behaviour.js';
+
+behaviour(12);
