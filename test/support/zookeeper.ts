@@ -26,7 +26,7 @@ async function startNode({ durable = false, config = [] }: ZooKeeperOptions, id?
   const port = await freePort();
   const quick = ['tickTime=200', 'maxSessionTimeout=60000', 'forceSync=no', 'preAllocSize=1024'];
   const lines = [`dataDir=${dir}`, `clientPort=${port}`, 'clientPortAddress=127.0.0.1', 'admin.enableServer=false'];
-  lines.push('maxClientCnxns=0', '4lw.commands.whitelist=srvr,wchp', ...(durable ? ['tickTime=2000'] : quick));
+  lines.push('maxClientCnxns=0', '4lw.commands.whitelist=srvr', ...(durable ? ['tickTime=2000'] : quick));
   writeFileSync(join(dir, 'zoo.cfg'), [...lines, ...config].join('\n'));
   if (id) writeFileSync(join(dir, 'myid'), String(id));
   const jars = [program('zookeeper.jar'), locate('slf4j-simple.jar')].filter(Boolean);
@@ -39,13 +39,13 @@ async function startNode({ durable = false, config = [] }: ZooKeeperOptions, id?
     dir,
     isUp: async () => (await mode()) !== undefined,
   });
-  return { ...server, port, connectString: `127.0.0.1:${port}`, mode, ask: (command: string) => ask(port, command) };
+  return { ...server, port, connectString: `127.0.0.1:${port}`, mode };
 }
 
 export const startZooKeeper = (options: ZooKeeperOptions = {}) => startNode(options);
 
 export async function startZooKeeperEnsemble(options: ZooKeeperOptions = {}) {
-  const config = ['initLimit=50', 'syncLimit=10', ...(options.config ?? [])];
+  const config = ['initLimit=50', 'syncLimit=25', ...(options.config ?? [])];
   for (const id of [1, 2, 3]) config.push(`server.${id}=127.0.0.1:${await freePort()}:${await freePort()}`);
   const nodes = await Promise.all([1, 2, 3].map((id) => startNode({ ...options, config }, id)));
   return {
