@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { createLocks, type LockStore, type Locks, type LocksOptions } from 'herdgate/lock';
 import type { TestContext } from 'vitest';
@@ -66,7 +67,7 @@ export function createRig(spec: StoreSpec) {
     },
 
     /** Three rivals in a fresh namespace, each with its own client. After the test, no claim may be left. */
-    rivals({ onTestFinished, expect }: TestContext, options: LocksOptions = {}) {
+    rivals({ onTestFinished }: TestContext, options: LocksOptions = {}) {
       const namespace = options.namespace ?? randomUUID();
       const rivals = shared.map(({ opened }) =>
         createLocks({ store: opened.store, waitMs: 30_000, ...options, namespace }),
@@ -76,7 +77,9 @@ export function createRig(spec: StoreSpec) {
       for (const locks of rivals) locks.on('wait', ({ key }) => keys.add(key));
       onTestFinished(async () => {
         try {
-          for (const locks of rivals) expect(locks.stats()).toMatchObject({ held: 0, waiting: 0 });
+          for (const { held, waiting } of rivals.map((locks) => locks.stats())) {
+            assert.deepEqual({ held, waiting }, { held: 0, waiting: 0 });
+          }
           for (const key of keys) await rig.untilFree(observer, key);
         } finally {
           await Promise.all([observer, ...rivals].map((locks) => locks.close()));
