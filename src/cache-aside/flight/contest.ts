@@ -52,7 +52,8 @@ export class Contest {
     }
 
     if (claim.kind === 'changed') return AGAIN;
-    if (claim.kind === 'handed') return this.#onHanded(store, claim.raw, claim.asOf);
+    // A write that failed while the claim was under way has not overruled what Redis hands over.
+    if (claim.kind === 'handed') return store.isTrusted ? this.#onHanded(store, claim.raw, claim.asOf) : AGAIN;
     if (claim.kind === 'backoff') return this.#onBackoff(this.#lastFailure(), claim.remainingMs);
     if (claim.kind !== 'won') return this.#onHeld(store, claim.streak, claim.remainingMs, claim.offset);
 

@@ -59,22 +59,23 @@ export class Rebuild implements Watched {
     }
 
     let version = '';
-    let since = this.#beganAt;
+    let storedAt = endedAt;
     let isRefused = false;
     if (this.#lease) {
       // Redis is the judge, since the notice of a write from before the claim can arrive after it.
       // Only a write that Redis has not got has to be brought to its attention.
-      const overruled = !this.#core.store?.isTrusted && this.#overruledSince(since);
+      const overruled = !this.#core.store?.isTrusted && this.#overruledSince(this.#beganAt);
       try {
         const committed = await this.#claims.commit(this.#lease, draft, overruled);
-        if (committed) ({ version, sentAt: since } = committed);
+        if (committed) ({ version, sentAt: storedAt } = committed);
         else isRefused = true;
       } catch (error) {
         this.#core.reporter.storeError(error);
       }
     }
     const { ttlMs, keepMs, link } = draft;
-    const storedAt = version ? since : endedAt;
+    // Not the time of the commit: the stamps are checked before it, and a tag's notice can arrive in between.
+    const since = version ? endedAt : this.#beganAt;
     const entry = new Entry(value, {
       version,
       since,
@@ -129,7 +130,7 @@ export class Rebuild implements Watched {
   }
 
   #endWithValue(entry: Entry, isOverruled: boolean, endedAt: number): void {
-    const { memory, failures, reporter } = this.#core;
+    const { memory, failures, journal, reporter } = this.#core;
     const { id, key, settings } = this.#winner.call;
     const { ttlMs, version, since } = entry.facts;
     failures.forget(id);
@@ -140,7 +141,8 @@ export class Rebuild implements Watched {
       else memory?.delete(id);
     }
     // A caller who began before the load did cannot have seen the write that overruled it. The others go again.
-    this.#waitlist.deliver(entry, 'joined', Math.min(isOverruled ? since : EVER, ttlMs > 0 ? EVER : endedAt));
+    const mayBeOld = isOverruled || (!version && journal.predatesGap(since));
+    this.#waitlist.deliver(entry, 'joined', Math.min(mayBeOld ? since : EVER, ttlMs > 0 ? EVER : endedAt));
     this.#waitlist.stopWaiting();
     memory?.settle(id, entry);
   }
@@ -156,7 +158,7 @@ export class Rebuild implements Watched {
     if (hasLeft) return this.#waitlist.stopWaiting();
     if (ending === 'failure') await this.#waitlist.confirmOld();
     const isOverruled = wasOwner === false || this.#overruledSince(this.#beganAt);
-    const cutoff = isOverruled ? this.#beganAt : EVER;
+    const cutoff = isOverruled || (!wasOwner && journal.predatesGap(this.#beganAt)) ? this.#beganAt : EVER;
     if (ending === 'failure') {
       if (!this.isOverruled) failures.record(id, error, this.#beganAt, journal.moment());
       this.#waitlist.giveUp(error, cutoff);

@@ -128,7 +128,7 @@ export class Claims {
       if (reply !== 1 && reply[0] !== 'won') return lostClaim(reply, Number(micros) / 1000 - sentAt);
       const versions = asked ? versionsOf(await asked) : known;
       const owner = reply === 1 ? `${token}@${micros}` : reply[4];
-      const isHeld = reply !== 1 && reply[3] === 1;
+      const isHeld = reply !== 1 && Number(reply[3]) === 1;
       const lease = { id, stem, owner, lifeMs, requestedAt: sentAt, stamps: isHeld ? undefined : versions };
       return { kind: 'won', streak: reply === 1 ? NO_STREAK : streakOf(reply), lease };
     } catch (error) {
@@ -138,7 +138,7 @@ export class Claims {
   }
 
   async renew(lease: Lease): Promise<boolean> {
-    return (await this.#renewals.add(lease)) === 1;
+    return Number(await this.#renewals.add(lease)) === 1;
   }
 
   /**
@@ -166,7 +166,7 @@ export class Claims {
 
   /** Resolves to whether the claim was still this owner's. */
   async release({ id, stem, owner }: Lease, ending: Ending): Promise<boolean> {
-    return (await this.#releases.add({ id, stem, owner, ending })) === 1;
+    return Number(await this.#releases.add({ id, stem, owner, ending })) === 1;
   }
 
   async #send<Reply>(script: typeof CLAIM, shared: Argument, requests: Request[]): Promise<Timed<Reply>[]> {
@@ -179,7 +179,8 @@ export class Claims {
     if (script === COMMIT && !this.#connection.link.client.isCluster) keys.push(this.#connection.stamps.namespaceKey);
     const sentAt = this.#connection.journal.moment();
     const [micros, replies] = await this.#connection.link.run<[string, Reply[]]>(script, keys, args);
-    return replies.map((reply) => ({ reply, micros, sentAt }));
+    // A client with `stringNumbers` gives numbers as text.
+    return replies.map((reply) => ({ reply: (reply === '1' ? 1 : reply) as Reply, micros, sentAt }));
   }
 }
 
@@ -193,7 +194,8 @@ function streakOf(reply: Exclude<RawClaim, 1>): Streak {
 
 function lostClaim(reply: Exclude<RawClaim, 1>, offset: number): Claim {
   const [kind] = reply;
-  if (kind === 'held' || kind === 'backoff') return { kind, streak: streakOf(reply), remainingMs: reply[3], offset };
+  if (kind === 'held' || kind === 'backoff')
+    return { kind, streak: streakOf(reply), remainingMs: Number(reply[3]), offset };
   return kind === 'handed' ? { kind, asOf: Number(reply[1]) / 1000, raw: String(reply[2]) } : { kind: 'changed' };
 }
 

@@ -135,10 +135,12 @@ export interface Stamp {
   /** When it was last counted up, on this process's clock. */
   expiredAt: number;
   isHeld: boolean;
+  /** Redis's clock minus this process's, when it was read. */
+  offset: number;
 }
 
 /** `offset` is Redis's clock minus this process's. */
 export function parseStamp(raw: string, redisNow: number, offset: number): Stamp {
   const [version = '', expiredAt, holdUntil] = raw.split('|');
-  return { version, expiredAt: Number(expiredAt) - offset, isHeld: Number(holdUntil) > redisNow };
+  return { version, expiredAt: Number(expiredAt) - offset, isHeld: Number(holdUntil) > redisNow, offset };
 }

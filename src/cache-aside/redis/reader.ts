@@ -44,11 +44,12 @@ export class Reader {
   #clockReadAt = Number.NEGATIVE_INFINITY;
   #clockSocket: unknown;
 
-  constructor(connection: Connection) {
+  constructor(connection: Connection, isTrusted: () => boolean) {
     this.#connection = connection;
     this.#batcher = new Batcher(connection.link, {
       keyOf: (wanted) => connection.layout.stem(wanted.id) + ENTRY,
-      send: (batch) => this.#send(batch),
+      // A write can fail while a read waits in the queue.
+      send: (batch) => (isTrusted() ? this.#send(batch) : withoutRedis(batch)),
     });
   }
 
@@ -96,8 +97,7 @@ export class Reader {
       }
     } catch (error) {
       reporter.storeError(error);
-      for (const recipient of batch) recipient.onReading(undefined, sentAt);
-      return [];
+      return withoutRedis(batch);
     }
     const now = performance.now();
     for (let index = 0; index < batch.length; index++) {
@@ -195,4 +195,10 @@ export class Reader {
       return void this.#connection.reporter.emit('decodeError', { key, error });
     }
   }
+}
+
+async function withoutRedis(batch: Recipient[]): Promise<never[]> {
+  const now = performance.now();
+  for (const recipient of batch) recipient.onReading(undefined, now);
+  return [];
 }

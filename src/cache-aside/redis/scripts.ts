@@ -198,17 +198,19 @@ return replies
 `);
 
 /**
- * Shared: the channel, the notice. Per request: entry, claim; lifeMs (0 only removes), the entry's tail.
+ * Shared: the channel, the notice, a deadline. Per request: entry, claim; lifeMs (0 only removes), the entry's tail.
  * Returns the time and, for each, 1 if it was stored. Storing comes first, so that a full Redis refuses it.
+ * Past the deadline it does nothing, and returns only the time.
  */
 export const SET = new Script(`${CLAIMS}
+if now > tonumber(ARGV[3]) then return { micros } end
 local replies = {}
 for i = 1, #KEYS / 2 do
-  local entryKey, key, lifeMs = KEYS[i * 2 - 1], KEYS[i * 2], ARGV[i * 2 + 1]
+  local entryKey, key, lifeMs = KEYS[i * 2 - 1], KEYS[i * 2], ARGV[i * 2 + 2]
   local hold = holdOf(key)
   replies[i] = (hold <= now and lifeMs ~= '0') and 1 or 0
   if replies[i] == 1 then
-    redis.call('SET', entryKey, '1|' .. micros .. '|' .. micros .. '|' .. ARGV[i * 2 + 2], 'PX', lifeMs)
+    redis.call('SET', entryKey, '1|' .. micros .. '|' .. micros .. '|' .. ARGV[i * 2 + 3], 'PX', lifeMs)
   else
     redis.call('DEL', entryKey)
   end

@@ -14,7 +14,7 @@ export class RedisStore {
 
   constructor(redis: RedisSource, host: Host) {
     this.connection = new Connection(redis, host);
-    this.reader = new Reader(this.connection);
+    this.reader = new Reader(this.connection, () => this.isTrusted);
     this.claims = new Claims(this.connection, host.config.leaseMs);
     this.writer = new Writer(this.connection);
   }

@@ -1,3 +1,4 @@
+import { StoreUnavailableError } from '../../base/errors.js';
 import { backoffMs } from '../../rebuild-lock/lease/sleeper.js';
 import { newToken } from '../../rebuild-lock/lease/token.js';
 import { Batcher } from '../../rebuild-lock/redis-link/batcher.js';
@@ -5,7 +6,7 @@ import { EVERYTHING } from '../keys.js';
 import type { Write } from '../tiers/journal.js';
 import type { Committed } from './claims.js';
 import type { Connection } from './connection.js';
-import { CLAIM, type Draft, ENTRY, formatTail, STAMP } from './format.js';
+import { CLAIM, type Draft, ENTRY, formatTail, STAMP, type Stamp } from './format.js';
 import { INVALIDATE, SET } from './scripts.js';
 import { versionsOf } from './stamps.js';
 
@@ -13,6 +14,9 @@ interface SetRequest {
   write: Write;
   lifeMs: number;
   tail: string;
+  /** Redis's clock minus ours. */
+  offset: number;
+  isOvertaken(): boolean;
 }
 
 /** A write that Redis has not confirmed. */
@@ -22,6 +26,12 @@ interface Debt extends Omit<Write, 'holdMs'> {
 
 /** Past this many unconfirmed writes, one `clear` stands for them all. */
 const MAX_DEBTS = 10_000;
+/**
+ * The network can deliver a `set` long after its connection was replaced, and so after later writes. Redis ignores
+ * one that took longer than this, which is less than the link waits before it gives up on a connection.
+ */
+const SET_DELIVERY_MS = 1500;
+const SET_ATTEMPTS = 3;
 
 /** Sends writes to Redis. One that Redis did not confirm is repeated, as an invalidation, until it does. */
 export class Writer {
@@ -33,7 +43,7 @@ export class Writer {
   #closed = false;
 
   constructor(connection: Connection) {
-    const { link, journal } = connection;
+    const { link } = connection;
     this.#connection = connection;
     this.#invalidations = new Batcher<Write, undefined>(link, {
       keyOf: (write) => this.#keysOf(write)[0],
@@ -46,14 +56,7 @@ export class Writer {
     this.#sets = new Batcher<SetRequest, Committed | undefined>(link, {
       keyOf: ({ write }) => this.#keysOf(write)[0],
       bytesOf: ({ tail }) => tail.length,
-      send: async (requests) => {
-        const keys = requests.flatMap(({ write }) => this.#keysOf(write));
-        const notice = connection.notice(requests.map(({ write }) => write));
-        const args = [connection.channel, notice, ...requests.flatMap(({ lifeMs, tail }) => [lifeMs, tail])];
-        const sentAt = journal.moment();
-        const [version, replies] = await link.run<[string, number[]]>(SET, keys, args);
-        return replies.map((stored) => (stored === 1 ? { version, sentAt } : undefined));
-      },
+      send: (requests) => this.#sendSets(requests, (requests[0] as SetRequest).offset, SET_ATTEMPTS),
     });
   }
 
@@ -70,9 +73,11 @@ export class Writer {
   async set(write: Write, draft: Draft, isOvertaken: () => boolean): Promise<Committed | undefined> {
     const lifeMs = draft.ttlMs + draft.keepMs;
     try {
-      const stamps = versionsOf(await this.#connection.stamps.secure(draft.tags, lifeMs));
-      if (stamps && !isOvertaken()) return await this.#sets.add({ write, lifeMs, tail: formatTail(draft, stamps) });
-      return await this.#sets.add({ write, lifeMs: 0, tail: '' });
+      const stamps = await this.#connection.stamps.secure(draft.tags, lifeMs);
+      const versions = versionsOf(stamps);
+      const tail = versions ? formatTail(draft, versions) : '';
+      const { offset } = stamps[0] as Stamp;
+      return await this.#sets.add({ write, lifeMs: versions ? lifeMs : 0, tail, offset, isOvertaken });
     } catch (error) {
       return this.#owe(write, error);
     }
@@ -83,6 +88,20 @@ export class Writer {
     this.#closed = true;
     clearTimeout(this.#replayTimer);
     await this.#replay();
+  }
+
+  async #sendSets(requests: SetRequest[], offset: number, attempts: number): Promise<(Committed | undefined)[]> {
+    const connection = this.#connection;
+    const keys = requests.flatMap(({ write }) => this.#keysOf(write));
+    const notice = connection.notice(requests.map(({ write }) => write));
+    const values = requests.flatMap(({ lifeMs, tail, isOvertaken }) => (isOvertaken() ? [0, ''] : [lifeMs, tail]));
+    const sentAt = connection.journal.moment();
+    const args = [connection.channel, notice, Math.ceil(sentAt + offset + SET_DELIVERY_MS), ...values];
+    const [version, replies] = await connection.link.run<[string, number[]?]>(SET, keys, args);
+    if (replies) return replies.map((stored) => (Number(stored) === 1 ? { version, sentAt } : undefined));
+    if (attempts === 1) throw new StoreUnavailableError('The write took too long to reach Redis');
+    // This offset includes the time that the delivery took, so a link that is only slow gets through.
+    return this.#sendSets(requests, Number(version) / 1000 - sentAt, attempts - 1);
   }
 
   #keysOf({ target, id }: Write): [string, string] {

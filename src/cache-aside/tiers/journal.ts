@@ -112,13 +112,17 @@ export class Journal {
     return true;
   }
 
+  /** Whether a write after `since` may have fallen into the gap before the subscription. */
+  predatesGap(since: number): boolean {
+    return since < this.#subscribedAt;
+  }
+
   /** Until when an entry may be used without asking Redis. */
   trustedUntil({ facts }: Entry): number {
     const { hearing } = this;
     if (hearing === undefined) return Number.POSITIVE_INFINITY;
     const isLive = hearing.liveSince !== undefined;
-    // A write may have fallen into the gap before the subscription.
-    const predatesGap = facts.since < this.#subscribedAt;
+    const predatesGap = this.predatesGap(facts.since);
     if (predatesGap && isLive) return 0;
     if (facts.version === '') return facts.storedAt + this.#outageTtlMs;
     const confirmedAt = predatesGap ? facts.since : Math.max(facts.since, hearing.heardAt);

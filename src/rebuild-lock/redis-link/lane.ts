@@ -16,6 +16,7 @@ interface Pending {
   reject(error: Error): void;
   /** Set once the command is on the wire. */
   sent: Promise<unknown> | undefined;
+  socket: unknown;
 }
 
 /** How long the first connection may take: DNS, TLS and a Sentinel look-up are no outage. */
@@ -54,7 +55,7 @@ export class Lane {
   send<T>(command: () => Promise<T>): Promise<T> {
     if (this.#outage) return Promise.reject(this.#outage);
     return new Promise((resolve, reject) => {
-      const pending: Pending = { command, resolve, reject, sent: undefined };
+      const pending: Pending = { command, resolve, reject, sent: undefined, socket: undefined };
       if (this.#pending.size === 0) this.#silentTicks = 0;
       this.#pending.add(pending);
       this.#ticker ??= setInterval(() => this.#tick(), this.#settings.timeoutMs / TICKS_PER_TIMEOUT).unref();
@@ -79,6 +80,7 @@ export class Lane {
   }
 
   #write(pending: Pending): void {
+    pending.socket = (this.#client as Redis).stream;
     pending.sent = pending.command().then(
       (reply) => {
         this.#pending.delete(pending);
@@ -100,7 +102,19 @@ export class Lane {
     if (this.#outage) this.#breaker?.close();
   }
 
+  /** Told not to send them again, ioredis 5 never settles the commands of a connection that it lost. */
+  #failDropped(): void {
+    const { options, stream } = this.#client as Redis;
+    if (options.autoResendUnfulfilledCommands !== false) return;
+    for (const pending of this.#pending) {
+      if (!pending.sent || pending.socket === stream) continue;
+      this.#pending.delete(pending);
+      pending.reject(new StoreUnavailableError('The connection to Redis was lost'));
+    }
+  }
+
   #tick(): void {
+    this.#failDropped();
     if (this.#pending.size === 0) {
       clearInterval(this.#ticker);
       this.#ticker = undefined;

@@ -4,7 +4,7 @@ import { ignore, StoreUnavailableError, UsageError } from '../../base/errors.js'
 import { escapeKey } from '../../base/escape.js';
 import { type Client, isCluster, openClient, type RedisSource } from './client.js';
 import { abandoned, Lane } from './lane.js';
-import type { Argument, Script } from './script.js';
+import { type Argument, Script } from './script.js';
 
 export interface LinkSettings {
   /** How long Redis may make no progress before its commands fail. */
@@ -15,6 +15,8 @@ export interface LinkSettings {
 
 /** A probe that has had no reply for this long means a dead connection, or one that the client dropped. */
 const PROBE_PATIENCE_MS = 2000;
+/** A script needs no further right in an ACL, and a Cluster's `scaleReads` does not send it to a replica. */
+const PROBE = new Script('return 1');
 
 /**
  * The one way to Redis, for the cache and the locks. Every command resolves, or rejects with
@@ -99,17 +101,23 @@ export class RedisLink {
 
   #prober(key: string): () => Promise<unknown> {
     const { client } = this;
-    let unanswered: { reply: Promise<unknown>; since: number } | undefined;
+    let silence: { socket: unknown; status: string; since: number; reply?: Promise<unknown> } | undefined;
     return async () => {
-      if (client.status !== 'ready') throw new Error(`The connection is ${client.status}`);
-      if (unanswered && performance.now() - unanswered.since > PROBE_PATIENCE_MS) {
-        unanswered = undefined;
+      const { status, stream: socket } = client as Redis;
+      if (silence?.status !== status || silence.socket !== socket)
+        silence = { socket, status, since: performance.now() };
+      const current = silence;
+      // A frozen server still accepts connections, and ioredis waits for the handshake's reply without limit.
+      if ((status === 'ready' || status === 'connect') && performance.now() - current.since > PROBE_PATIENCE_MS) {
+        silence = undefined;
         this.#lookElsewhere();
+        throw new Error('The connection is silent');
       }
-      unanswered ??= { reply: client.exists(key), since: performance.now() };
-      return unanswered.reply.finally(() => {
-        unanswered = undefined;
+      if (status !== 'ready') throw new Error(`The connection is ${status}`);
+      current.reply ??= PROBE.run(client, [key], []).finally(() => {
+        if (silence === current) silence = undefined;
       });
+      return current.reply;
     };
   }
 

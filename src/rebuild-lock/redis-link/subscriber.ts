@@ -2,6 +2,7 @@ import { ignore } from '../../base/errors.js';
 import { newToken } from '../lease/token.js';
 import { type Client, openTwin } from './client.js';
 import type { RedisLink } from './link.js';
+import { Script } from './script.js';
 
 export interface Listener {
   onMessage(message: string): void;
@@ -19,6 +20,8 @@ const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 1000;
 /** An ACL that denies pub/sub seldom changes. */
 const DENIED_RETRY_MS = 30_000;
+/** A Cluster client sends a plain PUBLISH to any node, whose silence would then be blamed on another. */
+const PUBLISH = new Script("return redis.call('PUBLISH', ARGV[1], ARGV[2])");
 
 /**
  * Listens to one channel on a connection of its own. A connection that is black-holed, or left on an old master,
@@ -103,11 +106,12 @@ export class Subscriber {
   #beat(connection: Client): void {
     const link = this.#link;
     const sentAt = String(performance.now());
-    link
-      .send(this.#channel, () => link.client.publish(this.#beatChannel, sentAt))
-      .catch((error: Error) => {
-        if (isDenial(error.cause)) this.#drop(connection, error.cause);
-      });
+    const sending = link.client.isCluster
+      ? link.run(PUBLISH, [this.#channel], [this.#beatChannel, sentAt])
+      : link.send(this.#channel, () => link.client.publish(this.#beatChannel, sentAt));
+    sending.catch((error: Error) => {
+      if (isDenial(error.cause)) this.#drop(connection, error.cause);
+    });
   }
 
   #onBeat(sentAt: number): void {
