@@ -211,7 +211,7 @@ export function sqlCases<Pool extends { end(): Promise<void> }>(spec: SqlSpec<Po
     const expiresAt = Date.now() + 600_000;
     const claim = `{"token":"t","permits":1,"fence":5,"expiresAt":${expiresAt},"askedAt":1,"host":"h","pid":7,"since":9}`;
     await query(spec.tableSql(table));
-    await query(`INSERT INTO ${table} VALUES
+    await query(`INSERT INTO ${table} (name, version, state, expires_at) VALUES
       ('default:a%20b', 6, '{"format":1,"claims":[${claim}]}', ${expiresAt}),
       ('default:job@1', 6, '{"format":1,"claims":[],"job":{"attempts":1,"done":true,"expiresAt":${expiresAt}}}', ${expiresAt}),
       ('default:later', 6, '{"format":2}', ${expiresAt})`);
@@ -259,6 +259,30 @@ export function sqlCases<Pool extends { end(): Promise<void> }>(spec: SqlSpec<Po
     proxy.heal();
     context.expect(await trying).toEqual([null, null]);
   });
+
+  test.for([
+    ['a mutex', {}],
+    ['readers', { mode: 'read' }],
+  ] as const)(
+    'a distant process gets its turn while near ones keep changing the row of %s',
+    async ([, kind], context) => {
+      const { proxy, locks: distant } = await proxied(context, { timeoutMs: 10_000 });
+      proxy.onData = (direction, _, connection) => {
+        if (direction === 'reply') return;
+        connection.hold();
+        setTimeout(connection.resume, 40);
+      };
+      let busy = true;
+      const near = times(3, async () => {
+        for (const locks = open(context); busy; ) await locks.withLock('warm-up', () => {}, kind);
+      });
+      const lease = await distant.acquire('warm-up', { waitMs: 15_000 }).catch((error) => error);
+      await lease.release?.();
+      busy = false;
+      await Promise.all(near);
+      context.expect(lease).not.toBeInstanceOf(Error);
+    },
+  );
 
   test('connections that stay silent for ever are replaced', async (context) => {
     const { proxy, locks } = await proxied(context, { timeoutMs: 500 });

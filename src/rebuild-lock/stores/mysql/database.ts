@@ -45,6 +45,7 @@ export function mysqlTableSql(table: string = DEFAULT_TABLE): string {
   version BIGINT NOT NULL,
   state LONGBLOB NOT NULL,
   expires_at BIGINT NOT NULL,
+  reserved_until BIGINT NOT NULL DEFAULT 0,
   INDEX (expires_at)
 ) ENGINE = InnoDB`;
 }
@@ -84,7 +85,8 @@ function openSession(connection: Connection, table: string): Session {
     return `UPDATE ${quoted} FORCE INDEX (PRIMARY)
       SET version = ${each(({ version }) => version)},
         state = ${each(({ state }) => literal(state))},
-        expires_at = ${each(({ expiresAt }) => expiresAt)}
+        expires_at = ${each(({ expiresAt }) => expiresAt)},
+        reserved_until = 0
       WHERE name IN (${names}) AND version = ${each(({ previous }) => previous)}`;
   }
 
@@ -95,10 +97,10 @@ function openSession(connection: Connection, table: string): Session {
 
   return {
     async read(names) {
-      const sql = `SELECT ${MICROS}, name, version, state, @@autocommit + 0
+      const sql = `SELECT ${MICROS}, name, version, state, reserved_until, @@autocommit + 0
         FROM (SELECT 1) AS clock LEFT JOIN ${quoted} ON name IN (${names.map(literal)})`;
       const rows = await run<ReadRow[]>(sql);
-      if (rows[0]?.[4] !== '0') return toSnapshot(rows);
+      if (rows[0]?.[5] !== '0') return toSnapshot(rows);
       // That read can be from an old snapshot. Turning autocommit on would commit what the app left behind.
       await run('ROLLBACK');
       await run('SET autocommit = 1');
@@ -114,6 +116,10 @@ function openSession(connection: Connection, table: string): Session {
         ...(await allOrUnknown(created, (rows) => insertSql(rows, beforeMicros))),
       ];
     },
+
+    reserve: (names, untilMicros) =>
+      countChanged(`UPDATE ${quoted} FORCE INDEX (PRIMARY) SET version = version + 1, reserved_until = ${untilMicros}
+        WHERE name IN (${names.map(literal)}) AND reserved_until < ${MICROS}`),
 
     sweep: (ageMs, limit) =>
       countChanged(

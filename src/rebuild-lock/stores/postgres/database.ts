@@ -42,7 +42,8 @@ export function postgresTableSql(table: string = DEFAULT_TABLE): string {
   name text COLLATE "C" PRIMARY KEY,
   version bigint NOT NULL,
   state text NOT NULL,
-  expires_at bigint NOT NULL
+  expires_at bigint NOT NULL,
+  reserved_until bigint NOT NULL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS "${table.split('.').pop()}_expires_at" ON ${quoted} (expires_at);`;
 }
@@ -76,7 +77,7 @@ function openSession(client: Client, table: string, timeoutMs: number): Session 
   return {
     async read(names) {
       const { rows } = await run<ReadRow>(`
-        SELECT ${MICROS}, name, version, state
+        SELECT ${MICROS}, name, version, state, reserved_until
         FROM (SELECT) AS clock LEFT JOIN ${quoted} ON name IN (${names.map(literal)})`);
       return toSnapshot(rows);
     },
@@ -94,7 +95,7 @@ function openSession(client: Client, table: string, timeoutMs: number): Session 
           INSERT INTO ${quoted} AS stored (name, version, state, expires_at)
           SELECT name, version, state, expires_at FROM given WHERE ${MICROS} < ${beforeMicros}
           ON CONFLICT (name) DO UPDATE
-          SET version = excluded.version, state = excluded.state, expires_at = excluded.expires_at
+          SET version = excluded.version, state = excluded.state, expires_at = excluded.expires_at, reserved_until = 0
           WHERE stored.version = (SELECT previous FROM given WHERE given.name = excluded.name LIMIT 1)
           RETURNING name
         )
@@ -104,6 +105,13 @@ function openSession(client: Client, table: string, timeoutMs: number): Session 
       const written = new Set(rows.map(([name]) => name));
       return changes.filter(({ name }) => written.has(name));
     },
+
+    reserve: (names, untilMicros) =>
+      run(`
+        UPDATE ${quoted} SET version = version + 1, reserved_until = ${untilMicros} WHERE name = ANY (ARRAY(
+          SELECT name FROM ${quoted} WHERE name IN (${names.map(literal)}) AND reserved_until < ${MICROS}
+          ORDER BY name FOR UPDATE
+        ))`),
 
     async sweep(ageMs, limit) {
       const { rowCount } = await run(`

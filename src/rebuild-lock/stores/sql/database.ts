@@ -14,10 +14,12 @@ export interface Row {
   /** 0 if there is no row. */
   version: number;
   state: string;
+  /** In microseconds. Until then, only the process that chose this time should write. */
+  reservedUntil: number;
 }
 
-/** A row to write if nobody else has changed it. */
-export interface Change extends Row {
+/** A row to write if nobody else has changed it. The write ends any reservation. */
+export interface Change extends Omit<Row, 'reservedUntil'> {
   /** The version that was read. */
   previous: number;
   /** In milliseconds. From then on only the version matters. */
@@ -43,6 +45,8 @@ export interface Session {
    * that batches lock rows in one order. No row is created once the database's clock has passed `beforeMicros`.
    */
   write(changes: Change[], beforeMicros: number): Promise<Change[]>;
+  /** Reserves the rows that are not reserved, whatever their version, and gives them a new one. */
+  reserve(names: string[], untilMicros: number): Promise<unknown>;
   /** Deletes up to `limit` rows that expired over `ageMs` ago, and counts them. */
   sweep(ageMs: number, limit: number): Promise<number>;
   createTable(): Promise<void>;
@@ -82,9 +86,18 @@ export function sqlSettings(options: SqlStoreOptions | undefined): { table: stri
 }
 
 /** A row of a read: the clock, then a lock's columns, which are null if no lock was found. */
-export type ReadRow = [micros: string, name: string | null, version: string, state: string, ...more: string[]];
+export type ReadRow = [
+  micros: string,
+  name: string | null,
+  version: string,
+  state: string,
+  reserved: string,
+  ...more: string[],
+];
 
 export function toSnapshot(found: ReadRow[]): Snapshot {
-  const rows = found.flatMap(([, name, version, state]) => (name ? { name, version: Number(version), state } : []));
+  const rows = found.flatMap(([, name, version, state, reserved]) =>
+    name ? { name, version: Number(version), state, reservedUntil: Number(reserved) } : [],
+  );
   return { micros: Number(found[0]?.[0]), rows };
 }

@@ -36,7 +36,7 @@ export class Draft {
   readonly #row: Row;
   #version: number;
 
-  constructor(name: string, row: Row = { name, version: 0, state: EMPTY }, micros: number) {
+  constructor(name: string, row: Row = { name, version: 0, state: EMPTY, reservedUntil: 0 }, micros: number) {
     const { format, claims, job }: State = JSON.parse(row.state);
     if (format !== FORMAT) {
       throw new UsageError('UNSUPPORTED', `The lock is stored in format ${format}. Upgrade herdgate`, { key: name });

@@ -1,41 +1,21 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
-import type { Change, Database, Fault, Session } from './database.js';
-import { Draft, rowName } from './draft.js';
-
-/**
- * Changes a draft and gives the caller's answer. It is repeated on a fresh draft until its write is confirmed or it
- * changes nothing. `firstNow` is the clock of its first draft: times that count from it are the same in each repeat.
- */
-export type Edit<T> = (draft: Draft, firstNow: number) => T;
-
-interface Request {
-  name: string;
-  edit: Edit<unknown>;
-  firstNow?: number;
-  /** When it first had to be repeated, on this process's clock. */
-  repeatedAt?: number;
-  answer?: unknown;
-  resolve(answer: unknown): void;
-  reject(error: unknown): void;
-}
+import { backoffMs } from '../../lease/sleeper.js';
+import { BatchRunner, type Edit, KEEP_MS, type Request } from './batch.js';
+import type { Database, Fault, Session } from './database.js';
+import { rowName } from './draft.js';
 
 const MAX_BATCH = 256;
-/** How long a free lock's row stays. The database's clock can step back this far without a fence going back. */
-const KEEP_MS = 60_000;
-/** A row that was read as absent may be created this long after. Any later, another could have come and been swept. */
-const CREATE_WITHIN_MS = KEEP_MS / 3;
+const HOLD_BACK_MS = 4;
 const SWEEP_EVERY_MS = 10_000;
 /** Above `MAX_BATCH`, so that sweeping outruns the making of rows. */
 const SWEEP_ROWS = 1000;
 
-/**
- * Applies edits to the lock table in batches, on one borrowed connection at a time: one statement reads the rows, and
- * one writes those whose version is still the same. The edits of the other rows join the next batch.
- */
+/** Applies edits to the lock table in batches, on one borrowed connection at a time. */
 export class LockTable {
   readonly #database: Database;
   readonly #timeoutMs: number;
-  readonly #onHandOver: (message: string) => void;
+  readonly #runner: BatchRunner;
   #requests: Request[] = [];
   #running = false;
   /** Takes the next connection that the pool gives, while a batch waits for one. */
@@ -45,12 +25,12 @@ export class LockTable {
   constructor(database: Database, timeoutMs: number, onHandOver: (message: string) => void) {
     this.#database = database;
     this.#timeoutMs = timeoutMs;
-    this.#onHandOver = onHandOver;
+    this.#runner = new BatchRunner(onHandOver);
   }
 
   edit<T>(key: string, edit: Edit<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.#requests.push({ name: rowName(key), edit, resolve, reject });
+      this.#requests.push({ name: rowName(key), edit, losses: 0, resolve, reject });
       if (!this.#running) this.#run();
     });
   }
@@ -62,10 +42,10 @@ export class LockTable {
       let batch: Request[] = [];
       try {
         // Lets the callers that were just answered join this batch.
-        await new Promise(setImmediate);
+        await (this.#runner.heldBack ? sleep(backoffMs(0, HOLD_BACK_MS, HOLD_BACK_MS)) : new Promise(setImmediate));
         session = await this.#borrow();
         batch = this.#requests.splice(0, MAX_BATCH);
-        this.#repeat(await this.#apply(session, batch).catch(this.#recovery(session, batch)));
+        this.#repeat(await this.#apply(session, batch));
       } catch (cause) {
         // It may be dead, or lead to a server that has become a replica.
         session?.destroy();
@@ -96,56 +76,24 @@ export class LockTable {
     }
   }
 
-  /** Answers what it can, and returns the requests to repeat. */
+  /** Returns the requests to repeat. */
   async #apply(session: Session, batch: Request[]): Promise<Request[]> {
-    const byName = new Map<string, Request[]>();
-    for (const request of batch) byName.get(request.name)?.push(request) ?? byName.set(request.name, [request]);
-    const names = [...byName.keys()].sort();
-    const { micros, rows } = await this.#timed(session.read(names));
-    const found = new Map(rows.map((row) => [row.name, row]));
-    const answer = (name: string): void => {
-      for (const request of byName.get(name) ?? []) request.resolve(request.answer);
-      byName.delete(name);
-    };
-
-    const changes: Change[] = [];
-    for (const name of names) {
-      const requests = byName.get(name) as Request[];
-      try {
-        const draft = new Draft(name, found.get(name), micros);
-        for (const request of requests) {
-          request.firstNow ??= draft.now;
-          request.answer = request.edit(draft, request.firstNow);
-        }
-        const change = draft.toChange();
-        if (change) changes.push(change);
-        else answer(name);
-      } catch (error) {
-        // A row that cannot be read fails its own lock only.
-        for (const { reject } of requests) reject(error);
-        byName.delete(name);
-      }
-    }
-    if (changes.length === 0) return [];
-
-    for (const { name, handOvers } of await this.#timed(session.write(changes, micros + CREATE_WITHIN_MS * 1000))) {
-      answer(name);
-      for (const message of handOvers) this.#onHandOver(message);
-    }
-    return [...byName.values()].flat();
-  }
-
-  /** Handles the failures after which a batch can simply be repeated. */
-  #recovery(session: Session, batch: Request[]): (error: unknown) => Promise<Request[]> {
     const unlessClash = (error: unknown): void => {
       if (this.#faultOf(error) !== 'clash') throw error;
     };
-    return async (error) => {
+    const timed: Parameters<BatchRunner['run']>[0] = {
+      reserve: (names, until) => this.#timed(session.reserve(names, until)),
+      read: (names) => this.#timed(session.read(names)),
+      write: (changes, before) => this.#timed(session.write(changes, before)),
+    };
+    try {
+      await this.#runner.run(timed, batch);
+    } catch (error) {
       // Creating it only now spares a user without that right, whose table exists.
       if (this.#faultOf(error) === 'no table') await this.#timed(session.createTable()).catch(unlessClash);
       else unlessClash(error);
-      return batch;
-    };
+    }
+    return batch.filter(({ settled }) => !settled);
   }
 
   #repeat(requests: Request[]): void {
