@@ -51,7 +51,8 @@ export class Core implements Host {
     if (entry === undefined) return undefined;
     const now = performance.now();
     if (!this.memory?.isHit(entry, now)) return undefined;
-    this.reporter.result(key, settings, 'memory', now - entry.facts.storedAt);
+    if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - entry.facts.storedAt);
+    else this.reporter.calls.memory++;
     return entry;
   }
 
@@ -80,7 +81,7 @@ export class Core implements Host {
   async peek(id: string, key: string, settings: Settings): Promise<unknown> {
     const entry = await this.freshEntry(id, key);
     if (entry === undefined) return undefined;
-    const value = entry.value.take(settings.shareValues);
+    const value = entry.take(settings.shareValues);
     this.memory?.settle(id, entry);
     return value;
   }
@@ -136,7 +137,7 @@ export class Core implements Host {
   }
 
   #serve({ id, key, settings }: Call, entry: Entry, now: number): Promise<unknown> {
-    const value = entry.value.promise(settings.shareValues);
+    const value = Promise.resolve(entry.take(settings.shareValues));
     this.memory?.settle(id, entry);
     this.reporter.result(key, settings, now < entry.expiresAt ? 'memory' : 'stale', now - entry.facts.storedAt);
     return value;

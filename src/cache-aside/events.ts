@@ -82,6 +82,11 @@ export class Reporter extends Emitter<CacheEvents> {
     super(['result', 'loadStart', 'load', 'wait', 'commitRefused', 'decodeError', 'storeError', 'link', 'breaker']);
   }
 
+  /** Whether anyone would hear of a call's result. If not, counting it is enough. */
+  isHeard(call: { onResult?: unknown }): boolean {
+    return call.onResult !== undefined || this.listeners.result !== undefined;
+  }
+
   result(
     key: string,
     call: { name: string; onResult?(result: ResultInfo): void },

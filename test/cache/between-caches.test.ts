@@ -50,6 +50,18 @@ test("a memory copy keeps the entry's expiry, whatever the wall clock says", asy
   wallClock.mockRestore();
 });
 
+test('a waiter sleeps until it is woken, and hardly polls', async () => {
+  const [a, b] = await pair();
+  const { loader, waiting } = await contend(a, b, never);
+  await suite.server.call('config', 'resetstat');
+  const startedAt = performance.now();
+  await sleep(1000);
+  const scripts = /cmdstat_evalsha:calls=(\d+)/.exec(String(await suite.server.call('info', 'commandstats')))?.[1];
+  expect(Number(scripts ?? 0)).toBeLessThan((performance.now() - startedAt) / 50);
+  loader.finish('row');
+  expect(await waiting).toBe('row');
+});
+
 test('ttlMs: 0 serves the waiters in other processes, and no later caller', async () => {
   const [a, b] = await pair({ ttlMs: 0 });
   const { loader, waiting } = await contend(a, b, () => 'own');

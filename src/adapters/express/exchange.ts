@@ -1,4 +1,4 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
 import { ClosedError, HerdgateError, UsageError } from '../../base/errors.js';
 import type { LoaderContext } from '../../cache-aside/api.js';
 import type { ResultInfo } from '../../cache-aside/events.js';
@@ -6,10 +6,11 @@ import { tagIds } from '../../cache-aside/keys.js';
 import type { Settings } from '../../cache-aside/settings.js';
 import type { FallbackResponse } from './api.js';
 import { urlTags } from './ids.js';
-import { HandlerError, Lead } from './lead.js';
+import { HandlerError, Lead, type Target } from './lead.js';
 import type { Config } from './options.js';
-import { isConditional, prepare, prepareFallback, sendWhole } from './reply.js';
-import { type Outcome, type Stored, suits, variantOf } from './stored.js';
+import { isConditional, prepare, prepareFallback, sendWhole, setHead } from './reply.js';
+import { type Outcome, suits, variantOf } from './stored.js';
+import { resend } from './wrappers.js';
 
 /** A URL's entry holds one variant, and its `Vary` leads to the others, whose `Vary` may differ in turn. */
 const MAX_HOPS = 4;
@@ -24,7 +25,7 @@ const BUSY: FallbackResponse = { status: 503, headers: { 'Retry-After': '1' }, b
 const CLIENT_GONE = Object.assign(new Error('The client closed the connection'), { status: 499 });
 
 /** Why a GET or HEAD request is one that no stored response can answer. */
-export function unfit({ headers }: IncomingMessage): string | undefined {
+export function unfit(headers: IncomingHttpHeaders): string | undefined {
   if (headers['transfer-encoding'] !== undefined || (headers['content-length'] ?? '0') !== '0') return 'request-body';
   if (headers.upgrade !== undefined && headers.upgrade !== 'h2c') return 'upgrade';
   return (headers['if-match'] ?? headers['if-unmodified-since']) === undefined ? undefined : 'precondition';
@@ -35,20 +36,12 @@ export function markBypass(res: ServerResponse, reason: string): void {
   if (!res.headersSent) res.setHeader('Cache-Status', `herdgate; fwd=bypass; detail=${reason}`);
 }
 
-/** Where a request's response is kept. */
-export interface Target {
-  id: string;
-  url: string;
-  /** The scopes, as prefixes of ids, in which `invalidateTags` reaches the response. */
-  scopes: readonly string[];
-}
-
 /** One request on its way through the cache. */
 export class Exchange {
   readonly req: IncomingMessage;
   readonly res: ServerResponse;
   readonly config: Config;
-  readonly #target: Target;
+  readonly target: Target;
   /** Runs the handler, or with an error reports that. */
   readonly #next: (error?: unknown) => void;
   #lead: Lead | undefined;
@@ -63,30 +56,30 @@ export class Exchange {
     this.req = req;
     this.res = res;
     this.config = config;
-    this.#target = target;
+    this.target = target;
     this.#next = next;
   }
 
   /** The ids of the tags that the options give this request. */
   get tags(): string[] {
     const tags = tagIds(this.config.settings.tags, '', [this.req]);
-    return this.#target.scopes.flatMap((scope) => tags.map((tag) => scope + tag));
+    return this.target.scopes.flatMap((scope) => tags.map((tag) => scope + tag));
   }
 
   /** A memory hit is answered before this returns. */
   start(): void {
     const { core, settings } = this.config;
-    let id = this.#target.id;
+    let id = this.target.id;
     for (let hop = 0; hop < MAX_HOPS; hop++) {
-      const entry = core.hit(id, this.#target.url, settings);
+      const entry = core.hit(id, this.target.url, settings);
       if (entry === undefined) break;
-      const outcome = entry.value.take(true) as Outcome;
+      const outcome = entry.take(true) as Outcome;
       const other = this.#otherVariant(outcome);
       if (other === undefined) {
         this.#answer(outcome, performance.now() - entry.facts.storedAt, HIT);
         return;
       }
-      id = `${this.#target.id}\n${other}`;
+      id = `${this.target.id}\n${other}`;
     }
     this.#fetch(id)
       .catch((error) => this.#degrade(error))
@@ -98,12 +91,12 @@ export class Exchange {
     if (res.destroyed) return;
     const abort = new AbortController();
     res.once('close', () => abort.abort(CLIENT_GONE));
-    const tags = [...urlTags(this.#target.url), ...this.tags];
+    const tags = [...urlTags(this.target.url), ...this.tags];
     // A handler may answer HEAD or Range with less than the whole, which must not take the place of the whole.
     const part = req.method === 'HEAD' ? '\nHEAD' : req.headers.range === undefined ? '' : '\nRange';
     if (part && (await this.#serveFromWhole(firstId))) return;
 
-    let id = part ? this.#target.id + part : firstId;
+    let id = part ? this.target.id + part : firstId;
     for (let hop = 0; hop < MAX_HOPS; hop++) {
       const { outcome, source, ageMs } = await this.#call(id, tags, abort.signal);
       const lead = this.#lead;
@@ -112,7 +105,7 @@ export class Exchange {
       const other = this.#otherVariant(outcome);
       if (lead && (other !== undefined || outcome.kind === 'pass')) throw new HandlerError('The handler failed');
       if (other === undefined) return this.#answer(outcome, ageMs, STATUS[source] ?? HIT);
-      id = `${this.#target.id}${part}\n${other}`;
+      id = `${this.target.id}${part}\n${other}`;
     }
     this.#pass('vary');
   }
@@ -120,11 +113,11 @@ export class Exchange {
   /** Answers from a full response if one is stored, and neither loads nor waits. */
   async #serveFromWhole(firstId: string): Promise<boolean> {
     const { core, settings } = this.config;
-    const { url } = this.#target;
+    const { url } = this.target;
     let id = firstId;
     for (let hop = 0; hop < MAX_HOPS; hop++) {
       const entry = await core.freshEntry(id, url);
-      const outcome = entry?.value.take(true) as Outcome | undefined;
+      const outcome = entry?.take(true) as Outcome | undefined;
       if (entry === undefined || outcome?.kind !== 'response') break;
       const other = this.#otherVariant(outcome);
       if (other === undefined) {
@@ -133,7 +126,7 @@ export class Exchange {
         this.#answer(outcome, ageMs, HIT);
         return true;
       }
-      id = `${this.#target.id}\n${other}`;
+      id = `${this.target.id}\n${other}`;
     }
     return false;
   }
@@ -153,13 +146,13 @@ export class Exchange {
       process.nextTick(this.#next);
       return this.#lead.outcome;
     };
-    const outcome = (await core.call({ id, key: this.#target.url, loader, settings, tags })) as Outcome;
+    const outcome = (await core.call({ id, key: this.target.url, loader, settings, tags })) as Outcome;
     return { outcome, ...info };
   }
 
   /** The variant that this request needs, if that is not the one at hand. */
   #otherVariant(outcome: Outcome): string | undefined {
-    if (outcome.kind === 'pass') return undefined;
+    if (outcome.kind === 'pass' || outcome.vary.length === 0) return undefined;
     const variant = variantOf(outcome.vary, this.req.headers);
     return variant === outcome.variant ? undefined : variant;
   }
@@ -169,7 +162,8 @@ export class Exchange {
     if (outcome.kind === 'pass') this.#pass(outcome.reason);
     else if (this.#lead === undefined && !suits(outcome, res)) this.#pass('earlier-header');
     else if (this.#isPlain()) sendWhole(res, outcome, ageMs, status);
-    else this.#send(() => prepare(req, res, outcome as Stored, ageMs, status));
+    else if (outcome.sending === undefined) this.#send(() => prepare(req, res, outcome, ageMs, status));
+    else if (!res.headersSent) resend(setHead(res, outcome, ageMs, status), outcome.sending, outcome.body);
   }
 
   #isPlain(): boolean {

@@ -49,7 +49,7 @@ export class Caller {
   take(entry: Entry, source: Source, now: number): void {
     let value: unknown;
     try {
-      value = entry.value.take(this.call.settings.shareValues);
+      value = entry.take(this.call.settings.shareValues);
     } catch (error) {
       this.fail(error);
       return;
@@ -85,7 +85,7 @@ export class Caller {
     const reporter = this.#reporter;
     letExit();
     this.#resolve(value);
-    if (settings.onResult === undefined && reporter.listeners.result === undefined) reporter.calls[source]++;
+    if (!reporter.isHeard(settings)) reporter.calls[source]++;
     else this.context.runInAsyncScope(reporter.result, reporter, key, settings, source, ageMs);
   }
 }

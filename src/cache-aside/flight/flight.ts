@@ -97,8 +97,11 @@ export class Flight implements Wanted {
         pending = undefined;
         if (reading ? this.#serveReading(reading) : this.#serveMemory()) continue;
         this.waitlist.offerOld();
-        await this.#contend(reading ?? undefined);
+        const pauseMs = await this.#contend(reading ?? undefined);
         if (!core.flights.isCurrent(this)) break;
+        if (pauseMs === 0) continue;
+        this.#holdBatchOf(undefined);
+        await this.#sleeper?.sleep(pauseMs);
       }
     } catch (error) {
       this.waitlist.reject(error);
@@ -147,30 +150,27 @@ export class Flight implements Wanted {
     return entry.value === this.#refreshing?.value || entry.elects(now);
   }
 
-  /** Takes a slot, then the lease, and rebuilds. If another process has the lease, waits for a while. */
-  async #contend(reading: Reading | undefined): Promise<void> {
+  /** Takes a slot, then the lease, and rebuilds. If another process has the lease, says how long to wait. */
+  async #contend(reading: Reading | undefined): Promise<number> {
     const { limiter } = this.#core;
     const slot = limiter && (await this.#takeSlot(limiter));
-    let pauseMs = 0;
     try {
-      if (limiter && (!slot?.isGranted || (!reading && this.#serveMemory()))) return;
+      if (limiter && (!slot?.isGranted || (!reading && this.#serveMemory()))) return 0;
       this.#contest ??= new Contest(this.#core, this);
       // A wake-up can overtake the claim's reply.
       this.#sleeper ??= new Sleeper();
       const verdict = await this.#contest.enter(reading);
-      if (verdict.kind === 'wait') pauseMs = verdict.pauseMs;
-      if (verdict.kind !== 'load') return;
+      if (verdict.kind !== 'load') return verdict.kind === 'wait' ? verdict.pauseMs : 0;
 
       this.#rebuild = new Rebuild(this.#core, this.waitlist, verdict.winner, verdict.lease);
       this.waitlist.startWaiting(verdict.winner);
       this.#holdBatchOf(undefined);
       await this.#rebuild.run();
       this.#rebuild = this.#contest = undefined;
+      return 0;
     } finally {
       slot?.leave();
-      if (pauseMs > 0) this.#holdBatchOf(undefined);
     }
-    if (pauseMs > 0) await this.#sleeper?.sleep(pauseMs);
   }
 
   async #takeSlot(limiter: Limiter): Promise<{ isGranted: boolean; leave(): void } | undefined> {

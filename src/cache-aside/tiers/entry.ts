@@ -1,3 +1,4 @@
+import type { Copy } from '../values/plan.js';
 import type { Value } from '../values/value.js';
 
 /** What an entry is made from. Its times are on this process's `performance.now()` clock. */
@@ -21,6 +22,14 @@ const DRAW_SPAN = 4;
 
 /** A value with its freshness, as this process knows it. */
 export class Entry {
+  // A hit reads these four fields and nothing else. With many keys, each further object would be a CPU cache miss.
+  /** While the journal has this version and until this time, the entry is a hit with no further check. */
+  hitVersion = -1;
+  /** Whole, so that V8 keeps it in the object. */
+  hitUntil = 0;
+  #copy: Copy | undefined;
+  #tree: unknown;
+
   readonly value: Value;
   readonly facts: EntryFacts;
   expiresAt: number;
@@ -28,9 +37,6 @@ export class Entry {
   refreshAfter: number;
   /** The journal has been checked for writes up to this moment. */
   checkedAt: number;
-  /** While the journal has this version and until this time, the entry is a hit with no further check. */
-  hitVersion = -1;
-  hitUntil = 0;
   /** What the memory tier counts it as. */
   bytes = 0;
 
@@ -40,6 +46,15 @@ export class Entry {
     this.expiresAt = facts.storedAt + facts.ttlMs;
     this.checkedAt = facts.since;
     this.refreshAfter = this.expiresAt - Math.min(this.#leadMs() + DRAW_SPAN * facts.loadMs, facts.ttlMs / 2);
+  }
+
+  /** A copy of the caller's own, or with `share` the one frozen value. */
+  take(share: boolean): unknown {
+    if (this.#copy !== undefined) return this.#copy(this.#tree);
+    const taken = this.value.take(share);
+    this.#copy = this.value.copy;
+    this.#tree = this.value.tree;
+    return taken;
   }
 
   /** Whether a caller who accepts `staleMs` of staleness may have it. */

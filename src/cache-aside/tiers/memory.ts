@@ -43,7 +43,8 @@ export class Memory {
       return undefined;
     }
     entry.hitVersion = this.#journal.version;
-    entry.hitUntil = Math.min(entry.expiresAt, entry.refreshAfter, this.#journal.trustedUntil(entry));
+    const until = Math.floor(Math.min(entry.expiresAt, entry.refreshAfter, this.#journal.trustedUntil(entry)));
+    entry.hitUntil = until === (until | 0) ? until | 0 : until;
     return entry;
   }
 

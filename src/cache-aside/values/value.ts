@@ -10,12 +10,12 @@ const TAKEN = Symbol('taken');
 export class Value {
   /** The length of its text. */
   readonly length: number;
+  /** Once set, `copy(tree)` is all that `take` does. */
+  copy: Copy | undefined = undefined;
+  tree: unknown = undefined;
   readonly #codec: Codec;
   #text: Encoded | undefined;
   #first: unknown;
-  #tree: unknown;
-  #copy: Copy | undefined;
-  #shared: Promise<unknown> | undefined;
   #bytes: number | undefined;
 
   /** Throws if the text cannot be decoded. */
@@ -32,28 +32,22 @@ export class Value {
   get bytes(): number {
     // A character takes one byte or two.
     if (this.#text) return Math.ceil(this.length * 1.4);
-    this.#bytes ??= sizeOf(this.#tree);
+    this.#bytes ??= sizeOf(this.tree);
     return this.#bytes;
   }
 
   /** A copy of the caller's own, or with `share` the one frozen value. */
   take(share: boolean): unknown {
-    if (this.#copy !== undefined) return this.#copy(this.#tree);
+    if (this.copy !== undefined) return this.copy(this.tree);
     const first = this.#first;
     this.#first = TAKEN;
     if (first !== TAKEN && !share) return first;
 
     const text = this.#text as Encoded;
-    this.#tree = share ? freeze(first === TAKEN ? this.#codec.decode(text) : first) : JSON.parse(text.json);
-    this.#copy = share ? same : this.#codec.plan(this.#tree);
+    this.tree = share ? freeze(first === TAKEN ? this.#codec.decode(text) : first) : JSON.parse(text.json);
+    this.copy = share ? same : this.#codec.plan(this.tree);
     this.#text = undefined;
-    return this.#copy(this.#tree);
-  }
-
-  promise(share: boolean): Promise<unknown> {
-    if (!share) return Promise.resolve(this.take(false));
-    this.#shared ??= Promise.resolve(this.take(true));
-    return this.#shared;
+    return this.copy(this.tree);
   }
 
   /** Lets go of the decoded value if nobody took it. */
