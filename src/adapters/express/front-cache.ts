@@ -4,12 +4,11 @@ import { checkFunction, flag, milliseconds } from '../../base/options.js';
 import type { Core } from '../../cache-aside/core.js';
 import type { FrontCacheOptions } from './api.js';
 import { Exchange, markBypass, unfit } from './exchange.js';
-import { text } from './headers.js';
+import { applyHead, text } from './headers.js';
 import { entryId, forwarding, origin, urlTags } from './ids.js';
 import { checkOptions, configure } from './options.js';
 import { frontRule, LONGEST_MS } from './policy.js';
 import { nextRank } from './site.js';
-import { Tap } from './tap.js';
 
 const UNSCOPED = [''];
 const ownChecks = { allowCookie: flag, allowAuthorization: flag, ttlMs: milliseconds(0, LONGEST_MS) };
@@ -29,7 +28,7 @@ export function frontCache(options: FrontCacheOptions, app: RequestListener): Re
   function exemption(req: IncomingMessage): string | undefined {
     if (req.headers.authorization !== undefined && !allowAuthorization) return 'authorization';
     if (req.headers.cookie !== undefined && !allowCookie) return 'cookie';
-    return unfit(req) ?? (config.bypass?.(req) ? 'bypass' : undefined);
+    return unfit(req.headers) ?? (config.bypass?.(req) ? 'bypass' : undefined);
   }
 
   return (req, res) => {
@@ -53,8 +52,8 @@ export function frontCache(options: FrontCacheOptions, app: RequestListener): Re
       markBypass(res, reason);
       return next();
     }
-    const id = entryId(site, `${origin(req)}\n${url}\n${forwarding(req)}`);
-    new Exchange(config, req, res, { id, url, scopes: UNSCOPED }, next).start();
+    const id = entryId(site, `${origin(req, req.headers.host)}\n${url}\n${forwarding(req.headers)}`);
+    new Exchange(config, req, res, { id, url, scopes: UNSCOPED, isWrapped: false }, next).start();
   };
 }
 
@@ -62,17 +61,16 @@ export function frontCache(options: FrontCacheOptions, app: RequestListener): Re
 function purgeOnSuccess(core: Core, req: IncomingMessage, res: ServerResponse): void {
   const { url = '/' } = req;
   const base = `http://host${url}`;
-  new Tap(res, {
-    onHead({ status, headers }) {
-      if (status >= 400) return;
-      const links = [headers.location, headers['content-location']].map(text);
+  const { writeHead } = res;
+  res.writeHead = (...args: unknown[]) => {
+    applyHead(res, args);
+    if (res.statusCode < 400) {
+      const links = ['location', 'content-location'].map((name) => text(res.getHeader(name)));
       const others = links.filter((link) => link && URL.canParse(link, base)).map((link) => new URL(link, base).href);
       const tags = new Set([url, ...others].map((each) => urlTags(each)[1]));
       // A purge that Redis did not confirm holds in this process, and is replayed for the others.
       core.writes.invalidate('tag', [...tags], { keepStale: false, holdMs: 0 }, url).catch(ignore);
-    },
-    onSent: ignore,
-    onData: () => false,
-    onEnd: ignore,
-  });
+    }
+    return writeHead.call(res, res.statusCode);
+  };
 }

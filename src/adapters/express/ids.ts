@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import type { IncomingMessage } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { unescape as decode } from 'node:querystring';
 import type { TLSSocket } from 'node:tls';
 
@@ -15,7 +15,7 @@ export function entryId(site: string, parts: string): string {
 }
 
 /** What a proxy says about the address that the client used, which an app may build its links from. */
-export function forwarding({ headers }: IncomingMessage): string {
+export function forwarding(headers: IncomingHttpHeaders): string {
   const proto = headers['x-forwarded-proto'];
   const host = headers['x-forwarded-host'];
   const port = headers['x-forwarded-port'];
@@ -26,8 +26,8 @@ export function forwarding({ headers }: IncomingMessage): string {
   return JSON.stringify([proto, host, port, prefix, forwarded?.match(/\b(host|proto)=[^;,]*/gi)]);
 }
 
-export function origin(req: IncomingMessage): string {
-  return `${(req.socket as TLSSocket).encrypted ? 'https' : 'http'}://${req.headers.host}`;
+export function origin(req: IncomingMessage, host: string | undefined): string {
+  return `${(req.socket as TLSSocket).encrypted ? 'https' : 'http'}://${host}`;
 }
 
 /**

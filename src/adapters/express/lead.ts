@@ -6,6 +6,7 @@ import type { Config } from './options.js';
 import { revalidate } from './reply.js';
 import { type Head, nonces, type Outcome, store } from './stored.js';
 import { type Listener, Tap } from './tap.js';
+import { SendWatch } from './wrappers.js';
 
 /** A body of no stated length that takes longer than this is a stream. */
 const STREAM_AFTER_MS = 1000;
@@ -16,6 +17,23 @@ const LEAD = Symbol.for('herdgate.lead');
 /** The handler failed, while there was an old copy or a fallback to send in its place. */
 export class HandlerError extends Error {
   override readonly name = 'HandlerError';
+}
+
+/** Where a request's response is kept. */
+export interface Target {
+  id: string;
+  url: string;
+  /** The scopes, as prefixes of ids, in which `invalidateTags` reaches the response. */
+  scopes: readonly string[];
+  /** Earlier middleware has wrapped `res.json` or `res.send`. */
+  isWrapped: boolean;
+}
+
+interface Visit {
+  req: IncomingMessage;
+  res: ServerResponse;
+  config: Config;
+  target: Target;
 }
 
 /** The recording that is being made of this response, if any. */
@@ -38,6 +56,7 @@ export class Lead implements Listener {
   readonly #request: IncomingHttpHeaders;
   readonly #startedAt = performance.now();
   readonly #chunks: Buffer[] = [];
+  readonly #watch: SendWatch | undefined;
   #bytes = 0;
   #error: unknown;
   #head: Head | undefined;
@@ -54,7 +73,7 @@ export class Lead implements Listener {
 
   /** `settings` are this request's own. */
   constructor(
-    { req, res, config }: { req: IncomingMessage; res: ServerResponse; config: Config },
+    { req, res, config, target }: Visit,
     { settings, tags }: { settings: Settings; tags: readonly string[] },
     old: Outcome | undefined,
   ) {
@@ -72,6 +91,7 @@ export class Lead implements Listener {
     // A 304 would be of no use to the others. The conditions are applied to the full response.
     for (const name of CONDITIONS) delete req.headers[name];
     this.tap = new Tap(res, this);
+    this.#watch = target.isWrapped ? new SendWatch(res) : undefined;
     Object.assign(res, { [LEAD]: this });
     res.once('close', () => this.#onClose());
   }
@@ -123,6 +143,7 @@ export class Lead implements Listener {
     if (this.#isOver) return;
     this.#sent = snapshot(this.#res);
     this.#judge(this.#sent);
+    if (![this.#head?.status, 304].includes(this.#res.statusCode)) this.refuse('status');
     this.#finish();
   }
 
@@ -158,7 +179,8 @@ export class Lead implements Listener {
       this.refuse('error');
       return;
     }
-    if (this.#mayHold) this.tap.hold();
+    // An old copy would have to go through wrappers that have been used already.
+    if (this.#mayHold && this.#watch === undefined) this.tap.hold();
     const error = new HandlerError(`The handler failed, with status ${status}`, { cause: this.#error });
     this.#end(() => this.#reject(error));
   }
@@ -172,7 +194,13 @@ export class Lead implements Listener {
       this.refuse('wrong-length');
       return;
     }
-    const stored = store({ request: this.#request, earlier: this.tap.earlier, head, sent, body, lifeMs: this.#lifeMs });
+    if (this.#watch?.isUnchanged(body) === false) {
+      this.refuse('rewritten');
+      return;
+    }
+    const { earlier } = this.tap;
+    const sending = this.#watch?.sending;
+    const stored = store({ request: this.#request, earlier, head, sent, body, sending, lifeMs: this.#lifeMs });
     this.#end(() => this.#resolve(stored));
   }
 

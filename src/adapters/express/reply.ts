@@ -16,18 +16,23 @@ export function prepare(
   ageMs: number,
   status: string,
 ): Buffer {
+  const { headers, method } = req;
+  setHead(res, stored, ageMs, status);
+  if (revalidate(headers, res) || method === 'HEAD') return NO_BODY;
+  return headers.range === undefined ? stored.body : cut(headers, res, stored.body);
+}
+
+export function setHead(res: ServerResponse, stored: Stored, ageMs: number, status: string): ServerResponse {
   res.statusCode = stored.status;
   if (stored.message !== undefined) res.statusMessage = stored.message;
   for (const name of stored.removed) res.removeHeader(name);
   // Later hooks may add to an array, and the stored one is frozen.
   for (const [name, value] of stored.headers) res.setHeader(name, typeof value === 'string' ? value : [...value]);
   res.setHeader('Age', age(stored, ageMs));
-  res.setHeader('Cache-Status', stored.trail + status);
-  if (revalidate(req.headers, res) || req.method === 'HEAD') return NO_BODY;
-  return req.headers.range === undefined ? stored.body : cut(req.headers, res, stored.body);
+  return res.setHeader('Cache-Status', stored.trail + status);
 }
 
-/** The same in one step, for a plain GET on a response that nothing else has touched. */
+/** Sends it in one step, for a plain GET on a response that nothing else has touched. */
 export function sendWhole(res: ServerResponse, stored: Stored, ageMs: number, status: string): void {
   const headers: (string | string[])[] = [];
   for (const pair of stored.headers) headers.push(pair[0], pair[1]);

@@ -5,16 +5,25 @@ import { invalidOption } from '../../base/options.js';
 import type { Core } from '../../cache-aside/core.js';
 import { scopePrefix } from '../../cache-aside/keys.js';
 import type { Middleware, SingleFlightOptions } from './api.js';
-import { Exchange, markBypass, type Target, unfit } from './exchange.js';
+import { Exchange, markBypass, unfit } from './exchange.js';
 import { names } from './headers.js';
 import { entryId, forwarding, origin } from './ids.js';
-import { leadOf } from './lead.js';
+import { leadOf, type Target } from './lead.js';
 import { type Config, checkOptions, configure } from './options.js';
 import { routeRule } from './policy.js';
 import { nextRank, type Route, siteOf, watchErrors } from './site.js';
 import { variantOf } from './stored.js';
+import { inheritsWrappers, isWrapped } from './wrappers.js';
 
 type Scope = SingleFlightOptions['scope'];
+
+/** One middleware on one route. */
+interface Site {
+  id: string;
+  config: Config;
+  scope: Scope;
+  inheritsWrappers: boolean;
+}
 
 const SCOPES = "'shared', or a function such as `(req) => req.user.id`, to say who may get the same response";
 const UNSCOPED = [''];
@@ -38,29 +47,31 @@ export function singleFlight<Req = Request>(options: SingleFlightOptions<Req>): 
   const rule = routeRule(scope === 'shared');
   const rank = nextRank(core);
 
-  const sites = new WeakMap<object, { site: string; config: Config }>();
-  function settle(req: Request): { site: string; config: Config } {
+  const sites = new WeakMap<object, Site>();
+  function settle(req: Request, res: ServerResponse): Site {
     const route: Route | undefined = req.route;
     // A name has a circuit breaker, and one route that hangs should not shut the others.
     const name = given.name ?? (route ? `GET ${route.path}`.slice(0, 256) : 'singleFlight');
-    const place = { site: siteOf(rank, req), config: configure({ ...given, name }, rule, false) };
+    const config = configure({ ...given, name }, rule, false);
+    const site = { id: siteOf(rank, req), config, scope, inheritsWrappers: inheritsWrappers(res) };
     if (route) watchErrors(route);
-    sites.set(route ?? sites, place);
-    return place;
+    sites.set(route ?? sites, site);
+    return site;
   }
 
   return function singleFlight(message, res, next) {
     const req = message as Request;
-    if (req.method !== 'GET' && req.method !== 'HEAD') return next();
-    const { site, config } = sites.get(req.route ?? sites) ?? settle(req);
-    const target = unfit(req) ?? exemption(config, req, res) ?? locate(site, scope, core, req, res);
+    const { method } = req;
+    if (method !== 'GET' && method !== 'HEAD') return next();
+    const site = sites.get(req.route ?? sites) ?? settle(req, res);
+    const target = locate(site, req, res);
     const outer = leadOf(res);
     if (typeof target === 'string') {
       outer?.refuse('nested');
       markBypass(res, target);
       return next();
     }
-    const exchange = new Exchange(config, req, res, target, next);
+    const exchange = new Exchange(site.config, req, res, target, next);
     // The middleware closest to the handler knows best. A `frontCache` may keep a copy that is purged along with it.
     if (outer && !(outer.config.isFront && scope === 'shared' && target.scopes === UNSCOPED)) outer.refuse('nested');
     else if (outer && exchange.tags.some((tag) => !outer.tags.includes(tag))) outer.refuse('nested-tags');
@@ -73,14 +84,15 @@ function checkScope(value: unknown): Scope {
   throw invalidOption('scope', SCOPES, value);
 }
 
-function exemption({ bypass, core }: Config, req: Request, res: ServerResponse): string | undefined {
-  if (bypass?.(req) || core.config.defaults.bypass?.()) return 'bypass';
-  // What such a wrapper does for one request, such as adding its id or hiding a field, would be recorded for all.
-  return Object.hasOwn(res, 'json') || Object.hasOwn(res, 'send') ? 'wrapped-send' : undefined;
-}
-
 /** Where the request's response is kept, or why it has no place. */
-function locate(site: string, scope: Scope, core: Core, req: Request, res: ServerResponse): Target | string {
+function locate(site: Site, req: Request, res: ServerResponse): Target | string {
+  const { scope, config } = site;
+  const { core, bypass } = config;
+  // Express gives each request a shape of its own, which makes every read of a property slow.
+  const { headers } = req;
+  const reason = unfit(headers);
+  if (reason !== undefined) return reason;
+  if (bypass?.(req) || core.config.defaults.bypass?.()) return 'bypass';
   const tenant = tenantOf(core);
   let owner = '';
   if (scope !== 'shared') {
@@ -90,14 +102,16 @@ function locate(site: string, scope: Scope, core: Core, req: Request, res: Serve
   }
   const { originalUrl: url } = req;
   const routed = req.baseUrl + req.url;
-  const forwarded = forwarding(req);
+  const forwarded = forwarding(headers);
   // Whether Express believes those headers depends on who sent them.
   const believed = forwarded && `${forwarded} ${req.protocol} ${req.hostname}`;
   const vary = res.getHeader('vary');
-  const variant = vary === undefined ? '' : variantOf(names(vary), req.headers);
-  const address = `${origin(req)}\n${url}\n${routed === url ? '' : routed}\n${believed}\n${variant}`;
+  const variant = vary === undefined ? '' : variantOf(names(vary), headers);
+  const address = `${origin(req, headers.host)}\n${url}\n${routed === url ? '' : routed}\n${believed}\n${variant}`;
   const scopes = tenant || owner ? [...new Set(['', tenant ?? '', owner])] : UNSCOPED;
-  return { id: entryId(site, `${tenant ?? ''}\n${owner}\n${address}`), url, scopes };
+  const wrapped = site.inheritsWrappers || isWrapped(res);
+  const id = entryId(site.id, `${tenant ?? ''}\n${owner}\n${address}\n${wrapped ? 'wrapped' : ''}`);
+  return { id, url, scopes, isWrapped: wrapped };
 }
 
 /** The prefix of the cache's own scope. `undefined` where it names no tenant, as on a public page. */

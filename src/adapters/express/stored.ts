@@ -3,6 +3,7 @@ import type { IncomingHttpHeaders, OutgoingHttpHeaders, ServerResponse } from 'n
 import { names, text } from './headers.js';
 import { digest } from './ids.js';
 import { ageOf } from './policy.js';
+import type { Sending } from './wrappers.js';
 
 /** A response, less the headers that earlier middleware gave it. */
 export interface Stored {
@@ -19,6 +20,8 @@ export interface Stored {
   variant: string;
   /** The Cache-Status of the caches behind this one. */
   trail: string;
+  /** Set if the body has to go through the wrappers of `res.json` or `res.send`. */
+  sending: Sending | undefined;
   ageSeconds: number;
   lifeMs: number;
   body: Buffer;
@@ -70,10 +73,11 @@ export interface Recording {
   sent: OutgoingHttpHeaders;
   /** `undefined` for HEAD. */
   body: Buffer | undefined;
+  sending: Sending | undefined;
   lifeMs: number;
 }
 
-export function store({ request, earlier, head, sent, body, lifeMs }: Recording): Stored {
+export function store({ request, earlier, head, sent, body, sending, lifeMs }: Recording): Stored {
   const { status, message, headers: all } = head;
   const perConnection = names(all.connection);
   const written = head.written.filter((raw) => {
@@ -111,6 +115,7 @@ export function store({ request, earlier, head, sent, body, lifeMs }: Recording)
     vary,
     variant: variantOf(vary, request),
     trail: all['cache-status'] === undefined ? '' : `${all['cache-status']}, `,
+    sending,
     ageSeconds: ageOf(all) || 0,
     lifeMs,
     body: body ?? Buffer.alloc(0),
