@@ -152,7 +152,8 @@ export class Flight implements Wanted {
 
   /** Takes a slot, then the lease, and rebuilds. If another process has the lease, says how long to wait. */
   async #contend(reading: Reading | undefined): Promise<number> {
-    const { limiter } = this.#core;
+    // An HTTP handler takes no slot: the loads that it makes in turn would wait for the one that it holds.
+    const limiter = this.waitlist.candidate?.call.settings.foreground ? undefined : this.#core.limiter;
     const slot = limiter && (await this.#takeSlot(limiter));
     try {
       if (limiter && (!slot?.isGranted || (!reading && this.#serveMemory()))) return 0;
