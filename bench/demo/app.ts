@@ -1,4 +1,5 @@
 // One process of the product service.
+import { createServer } from 'node:http';
 import express from 'express';
 import { Redis } from 'ioredis';
 import { serve } from '../../test/support/worker.js';
@@ -20,7 +21,7 @@ const app = express().get('/products/:id', async (request, response) => {
 
 serve({
   /** Until a variant is chosen it answers without the database, for the warm-up. */
-  start: (): Promise<string> => listen(app),
+  start: (): Promise<string> => listen(createServer(app), 'http'),
 
   connect(id: string, databaseUrl: string, redisUrl: string | undefined): void {
     run = id;

@@ -1,5 +1,6 @@
 // The shop's tables and its one expensive query, on PostgreSQL or on the embedded PGlite.
 import pg from 'pg';
+import { type Connection, connectPglite, connectPostgres } from './connection.js';
 
 export const HOT_PRODUCTS = [1, 2, 3];
 export const ORDERS = 60_000;
@@ -12,19 +13,15 @@ export interface LoggedQuery {
 }
 
 export class Database {
-  readonly #url: string;
   readonly #schema: string;
-  /** Absent for the embedded database, whose URL is that of its HTTP front. */
-  readonly #pool: pg.Pool | undefined;
+  readonly #isEmbedded: boolean;
+  readonly #connection: Connection;
 
   /** Everything that it creates is in `schema`, a name that no other run has. */
   constructor(url: string, schema: string) {
-    this.#url = url;
     this.#schema = pg.escapeIdentifier(schema);
-    if (url.startsWith('http:')) return;
-    this.#pool = new pg.Pool({ connectionString: url, application_name: schema, connectionTimeoutMillis: 10_000 });
-    // An idle connection that breaks is replaced; a query that fails reports for itself.
-    this.#pool.on('error', () => {});
+    this.#isEmbedded = url.startsWith('pglite:');
+    this.#connection = this.#isEmbedded ? connectPglite(url) : connectPostgres(url, schema);
   }
 
   createSchema(): Promise<unknown> {
@@ -43,7 +40,7 @@ export class Database {
   /** A product's sales figures, from a scan and two sorts. The same statement logs that it ran. */
   async product(id: number, variant: string): Promise<unknown> {
     // PGlite has one session and cannot see its own queue. It shares this machine's clock, so it is told the time.
-    const sentAt = this.#pool ? null : new Date();
+    const sentAt = this.#isEmbedded ? new Date() : null;
     const [product] = await this.#query(
       `with sales as (
          select $1::int as id, count(distinct customer)::int as customers, sum(cents)::int as revenue,
@@ -79,14 +76,11 @@ export class Database {
     await this.#query(`drop schema ${this.#schema} cascade`);
   }
 
-  async close(): Promise<void> {
-    await this.#pool?.end();
+  close(): Promise<void> {
+    return this.#connection.end();
   }
 
   async #query<Row>(sql: string, values: unknown[] = []): Promise<Row[]> {
-    if (this.#pool) return (await this.#pool.query(sql, values)).rows;
-    const response = await fetch(this.#url, { method: 'POST', body: JSON.stringify({ sql, values }) });
-    if (!response.ok) throw new Error(await response.text());
-    return (await response.json()) as Row[];
+    return (await this.#connection.query(sql, values)).rows as Row[];
   }
 }

@@ -1,5 +1,7 @@
 // The embedded database. PGlite blocks its event loop while it works, so it has a process of its own.
-import { json } from 'node:stream/consumers';
+// A query is a line of JSON, and so is its answer. They are answered in order, so answers need no ids.
+import { createServer } from 'node:net';
+import { createInterface } from 'node:readline';
 import { PGlite } from '@electric-sql/pglite';
 import { serve } from '../../test/support/worker.js';
 import { listen } from './listen.js';
@@ -7,13 +9,20 @@ import { listen } from './listen.js';
 serve({
   async start(): Promise<string> {
     const database = await PGlite.create();
-    return listen(async (request, response) => {
+    async function answer(line: string): Promise<unknown> {
       try {
-        const { sql, values } = (await json(request)) as { sql: string; values: unknown[] };
-        response.end(JSON.stringify((await database.query(sql, values)).rows));
+        return await database.query(...(JSON.parse(line) as [sql: string, values: unknown[]]));
       } catch (error) {
-        response.writeHead(500).end(String(error));
+        return { error: String(error) };
       }
+    }
+    let queue: Promise<unknown> = Promise.resolve();
+    const server = createServer({ noDelay: true }, (socket) => {
+      const lines = createInterface(socket).on('error', () => socket.destroy());
+      lines.on('line', (line) => {
+        queue = queue.then(async () => socket.write(`${JSON.stringify(await answer(line))}\n`));
+      });
     });
+    return listen(server, 'pglite');
   },
 });

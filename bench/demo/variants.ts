@@ -37,7 +37,8 @@ function singleFlight(setting: Setting): Read {
 
 async function herdgate(setting: Setting): Promise<Read> {
   // Jitter and early refresh would move the expiries. Without them every variant keeps a value equally long.
-  const cache = createCache({ ...setting, jitter: 0, earlyRefresh: false });
+  // Redis shares the cores with the load, and the other variants also wait for it when it is slow.
+  const cache = createCache({ ...setting, jitter: 0, earlyRefresh: false, storeTimeoutMs: 5000 });
   await cache.ready();
   return (key, load) => cache.getOrRebuild(key, load);
 }
