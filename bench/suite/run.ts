@@ -1,7 +1,8 @@
 import { parseArgs } from 'node:util';
 import { build, installPeers } from './harness/build.js';
+import { hardware, versions } from './harness/machine.js';
 import { measure, type Settings } from './harness/measure.js';
-import { brief, hardware, markdown, type Report, versions } from './harness/report.js';
+import { brief, markdown, type Report } from './harness/report.js';
 import { resultsOf } from './harness/results.js';
 import type { Row } from './harness/row.js';
 import { groups, rows } from './rows/index.js';
@@ -48,7 +49,7 @@ function select(word: string): Row[] {
 
 async function measureAll(chosen: Row[], settings: Settings): Promise<Report> {
   const progress = (text: string): void => void process.stderr.write(text);
-  const software = versions(!settings.onlyHerdgate);
+  const software = versions(chosen, !settings.onlyHerdgate);
   const report: Report = { hardware: hardware(), versions: software, settings, results: [], failures: [] };
   for (const [at, row] of chosen.entries()) {
     const start = performance.now();

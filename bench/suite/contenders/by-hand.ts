@@ -1,7 +1,6 @@
 // What people write themselves, and the floors: the least work that gives the same answer when nothing goes wrong.
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Place } from '../harness/row.js';
 import { type Cached, type Get, keyOf, TTL_MS } from './caches.js';
 import { batched, batchedLua, type Connect, connect, host } from './redis.js';
 import type { Value } from './values.js';
@@ -42,18 +41,18 @@ function recipeOn(redis: Commands, load: Get): Get {
 export function recipe(open: Connect): Cached {
   return async (load, place) => {
     const redis = await open(place);
-    const sha = (await redis.script('LOAD', RELEASE)) as string;
+    redis.defineCommand('unlock', { lua: RELEASE, numberOfKeys: 1 });
     const commands: Commands = {
       get: (key) => redis.get(key),
       set: (key, text) => redis.set(key, text, 'PX', TTL_MS),
       lock: (key, token) => redis.set(key, token, 'PX', 10_000, 'NX'),
-      unlock: (key, token) => redis.evalsha(sha, 1, key, token),
+      unlock: (key, token) => (redis as unknown as Commands).unlock(key, token),
     };
     return recipeOn(commands, load);
   };
 }
 
-export const nodeRedisRecipe: Cached = async (load, { port }: Place) => {
+export const nodeRedisRecipe: Cached = async (load, { port }) => {
   const { createClient } = await import('@redis/client');
   // A timer per command is on by default, and costs more than the command.
   const redis = await createClient({ socket: { host, port }, commandOptions: { timeout: undefined } }).connect();

@@ -7,8 +7,8 @@ import type { Value } from './values.js';
 
 export type Get = (id: number) => Promise<Value>;
 
-/** Puts a cache in front of `load`. */
-export type Cached = (load: Get, place: Place) => Promise<Get>;
+/** Puts a cache in front of `load`. `memoryMisses` counts the calls that its memory tier passed on to Redis. */
+export type Cached = (load: Get, place: Place) => Promise<Get & { memoryMisses?(): number }>;
 
 /** An hour, so that nothing expires however long a run is. */
 export const TTL_MS = 3_600_000;
@@ -24,18 +24,25 @@ export async function openCache(place: Place, options?: CacheOptions, open = con
   return cache;
 }
 
-export const direct = (cache: Cache, load: Get): Get => {
-  return (id) => cache.getOrRebuild(keyOf(id), () => load(id));
-};
+/** One way to call herdgate. */
+export type Use = (cache: Cache, load: Get) => Get | Promise<Get>;
 
-export function herdgate(options?: CacheOptions, use = direct, open = connect): Cached {
-  return async (load, place) => use(await openCache(place, options, open), load);
+export function direct(cache: Cache, load: Get): Get {
+  return (id) => cache.getOrRebuild(keyOf(id), () => load(id));
+}
+
+export function herdgate(options?: CacheOptions, use: Use = direct, open = connect): Cached {
+  return async (load, place) => {
+    const cache = await openCache(place, options, open);
+    const memoryMisses = (): number => (options?.memory === false ? 0 : cache.stats().calls.redis);
+    return Object.assign(await use(cache, load), { memoryMisses });
+  };
 }
 
 /** Where a peer keeps its entries: in Redis, or in memory alone, as copies or as the values themselves. */
 type Tier = Connect | 'copies' | 'shared';
 
-function bentocache(tier: Tier): Cached {
+function bentocache(tier: Tier, inFront?: number): Cached {
   return async (load, place) => {
     const { BentoCache, bentostore } = await import('bentocache');
     const { memoryDriver } = await import('bentocache/drivers/memory');
@@ -44,6 +51,7 @@ function bentocache(tier: Tier): Cached {
       typeof tier === 'string'
         ? bentostore().useL1Layer(memoryDriver({ maxItems: MAX_ENTRIES, serialize: tier === 'copies' }))
         : bentostore().useL2Layer(redisDriver({ connection: await tier(place) }));
+    if (inFront) store.useL1Layer(memoryDriver({ maxItems: inFront }));
     const cache = new BentoCache({ default: 'main', ttl: TTL_MS, stores: { main: store } });
     return (id) => cache.getOrSet({ key: keyOf(id), factory: () => load(id) });
   };
@@ -61,11 +69,12 @@ function asyncCacheDedupe(tier: Connect | 'shared'): Cached {
   };
 }
 
-function layeredLoader(tier: Connect | 'lru-object' | 'lru-map'): Cached {
+function layeredLoader(tier: Connect | 'lru-object' | 'lru-map', inFront?: number): Cached {
   return async (load, place) => {
     const { Loader, RedisCache } = await import('layered-loader');
     const loader = new Loader<Value>({
       dataSourceGetOneFn: (key) => load(idOf(key)),
+      ...(inFront && { inMemoryCache: { ttlInMsecs: TTL_MS, maxItems: inFront } }),
       ...(typeof tier === 'string'
         ? { inMemoryCache: { cacheType: tier, ttlInMsecs: TTL_MS, maxItems: MAX_ENTRIES } }
         : { asyncCache: new RedisCache<Value>((await tier(place)) as never, { json: true, ttlInMsecs: TTL_MS }) }),
@@ -127,6 +136,14 @@ export const sharingPeers = {
   'cache-manager': cacheManager('shared'),
 };
 
+/** Peers with `maxItems` entries in memory and Redis behind. layered-loader gives no copies. */
+export function twoTierPeers(maxItems: number): Record<string, Cached> {
+  return {
+    ...bothWays('bentocache', (open) => bentocache(open, maxItems)),
+    ...bothWays('layered-loader', (open) => layeredLoader(open, maxItems)),
+  };
+}
+
 /** The two fastest on Redis. */
 export function fastRedisPeers(open = connect): Record<string, Cached> {
   return {
@@ -141,3 +158,6 @@ export const redisPeers = {
   'cache-manager': cacheManager('redis'),
   cacheable: cacheable('redis'),
 };
+
+/** For rows that count, where auto-pipelining changes nothing. */
+export const plainRedisPeers = Object.fromEntries(Object.entries(redisPeers).filter(([name]) => !name.includes('(')));

@@ -61,3 +61,33 @@ export const copyProduct = (value: Product): Product => ({
 });
 
 export const copyPage = (value: Page): Page => ({ ...value, rows: value.rows.map((row) => ({ ...row })) });
+
+/** About 20 B. */
+export const tiny = (id: number): Value & { stock: number } => ({ id, stock: id % 90 });
+
+export const datedOrder = (id: number): Value & Record<string, unknown> => ({
+  ...order(id),
+  placedOn: new Date(1_770_000_000_000 + id * 1000),
+  shippedOn: new Date(1_770_090_000_000 + id * 1000),
+});
+
+/** As an ORM's entity. */
+export class Order {
+  constructor(id: number) {
+    Object.assign(this, datedOrder(id));
+  }
+}
+
+const shapes: ((id: number) => Value)[] = [
+  product,
+  order,
+  tiny,
+  (id) => ({ id, email: `user${id}@example.com`, roles: ['buyer'], profile: { locale: 'nl', theme: 'dark' } }),
+  (id) => ({ id, items: [id, id + 1].map((sku) => ({ sku, quantity: 2 })), total: 31.5 }),
+  (id) => ({ id, title: `Caring for kettle ${id}`, body: 'Descale it monthly. '.repeat(8), draft: false }),
+  (id) => ({ id, flags: { search: true, checkout: id % 2 === 0 }, limits: { daily: 100, burst: 10 } }),
+  (id) => ({ id, base: 'EUR', rates: [1.08, 0.85, 161.2, 0.94], source: null }),
+];
+
+/** Small values of eight shapes, as one app's cache holds. Code that is fast for one shape only shows here. */
+export const mixed = (id: number): Value => (shapes[id % shapes.length] as (id: number) => Value)(id);

@@ -2,26 +2,11 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { loop, machineTime, together } from '../harness/loop.js';
-import type { Contender, Contenders, Row, Sample } from '../harness/row.js';
+import type { Contender, Sample } from '../harness/row.js';
 import type { Cached, Get } from './caches.js';
-import { product, type Value } from './values.js';
+import { mixed, product, type Value } from './values.js';
 
-export type Workload<Subject = Cached> = (subject: Subject) => Contender;
-
-type Roles = 'rivals' | 'floor' | 'others';
-export type Field<Subject> = { herdgate: Subject } & { [Role in Roles]?: Record<string, Subject> };
-
-/** Gives a row's contenders one and the same workload. */
-export function field<Subject>(workload: Workload<Subject>, subjects: Field<Subject>): Pick<Row, 'herdgate' | Roles> {
-  const each = (role: Roles): Contenders =>
-    Object.fromEntries(Object.entries(subjects[role] ?? {}).map(([name, subject]) => [name, workload(subject)]));
-  return {
-    herdgate: workload(subjects.herdgate),
-    rivals: each('rivals'),
-    floor: each('floor'),
-    others: each('others'),
-  };
-}
+type Workload = (cached: Cached) => Contender;
 
 /** A database that answers at once, and counts its queries. */
 export function database(value: (id: number) => Value = product): { loads: number; load: Get } {
@@ -35,7 +20,19 @@ export function database(value: (id: number) => Value = product): { loads: numbe
   return db;
 }
 
-export interface Hits {
+/** Asks for `count` keys, a hundred at a time. */
+export async function fill(get: Get, count: number, first = 0): Promise<void> {
+  for (let at = 0; at < count; at += 100) await together(Math.min(100, count - at), (n) => get(first + at + n));
+}
+
+/** Changes every object inside a value, which the next caller must not see. */
+function spoil(value: unknown): void {
+  if (typeof value !== 'object' || value === null) return;
+  Object.values(value).forEach(spoil);
+  Object.assign(value, { spoiled: true });
+}
+
+interface Hits {
   value?: (id: number) => Value;
   keys?: number;
   concurrency?: number;
@@ -48,29 +45,51 @@ export function hits({ value = product, keys = 10_000, concurrency, shared }: Hi
   return (cached) => async (place) => {
     const db = database(value);
     const get = await cached(db.load, place);
-    for (let from = 0; from < keys; from += 100) await together(Math.min(100, keys - from), (n) => get(from + n));
-    assert.deepEqual(await get(1), value(1));
-    if (!shared) assert.notEqual(await get(1), await get(1), 'Two callers got the same object');
+    await fill(get, keys);
+    for (let id = 0; id < Math.min(keys, 8); id++) {
+      if (!shared) spoil(await get(id));
+      assert.deepEqual(await get(id), value(id));
+    }
     // 7919 is prime, so every key comes up once before any comes again.
     const ids = Uint32Array.from({ length: keys }, (_, n) => (n * 7919) % keys);
     return loop({
       concurrency,
       call: (n) => get(ids[n % keys] as number),
       isRight: (result, n) => result.id === ids[n % keys],
-      after: () => assert.equal(db.loads, keys, `${db.loads - keys} loads in a run of hits`),
+      after() {
+        assert.equal(db.loads, keys, `${db.loads - keys} loads in a run of hits`);
+        assert.equal(get.memoryMisses?.() ?? 0, 0, 'A run of memory hits went to Redis');
+      },
     });
   };
 }
 
 /** Asks for keys that nobody has asked for before. */
-export function misses(concurrency: number): Workload {
+export function misses(concurrency: number, value?: (id: number) => Value): Workload {
   return (cached) => async (place) => {
-    const db = database();
+    const db = database(value);
     return loop({
       concurrency,
       call: await cached(db.load, place),
       isRight: (result, n) => result.id === n,
       after: (calls) => assert.equal(db.loads, calls, `${db.loads} loads for ${calls} cold keys`),
+    });
+  };
+}
+
+/** Reads warm keys with a popularity of 1 / rank. */
+export function zipf(keys: number, concurrency: number): Workload {
+  return (cached) => async (place) => {
+    const db = database(mixed);
+    const get = await cached(db.load, place);
+    await fill(get, keys);
+    // Steps of the golden ratio cover [0, 1) evenly without a random generator, the same for every contender.
+    const idOf = (n: number): number => Math.floor(keys ** ((n * 0.618033988749895) % 1));
+    return loop({
+      concurrency,
+      call: (n) => get(idOf(n)),
+      isRight: (result, n) => result.id === idOf(n),
+      after: () => assert.equal(db.loads, keys, `${db.loads - keys} loads of keys that Redis holds`),
     });
   };
 }

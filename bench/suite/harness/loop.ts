@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Round } from './row.js';
+import type { Contender, Round } from './row.js';
 
 export interface Loop<T> {
   concurrency?: number;
@@ -41,6 +41,14 @@ export function loop<T>({ concurrency = 1, call, isRight, after }: Loop<T>): Rou
     const perSecond = ((next - first) * 1000) / (performance.now() - start);
     await after?.(next);
     return { perSecond };
+  };
+}
+
+/** Counts each call of a contender as `units`: the keys of a batch, or the rows of a value. */
+export function weighted(units: number, contender: Contender): Contender {
+  return async (place) => {
+    const round = await contender(place);
+    return async (turn) => ({ perSecond: units * Number((await round(turn)).perSecond) });
   };
 }
 

@@ -56,13 +56,14 @@ interface Entrant {
 }
 
 async function enter(row: Row, name: string, { durationMs }: Settings, stops: Stop[]): Promise<Entrant> {
-  const server = row.server && (await servers[row.server]());
-  if (server) stops.push(server.stop);
-  const port = server?.port ?? 0;
+  const nodes = row.server ? await servers[row.server]() : [];
+  stops.push(...nodes.map((node) => node.stop));
+  const ports = nodes.map((node) => node.port);
+  const [port = 0] = ports;
   const workers = Array.from({ length: row.processes ?? 1 }, () =>
     startWorker(name, PATIENCE_MS + 2 * durationMs, stops),
   );
-  await Promise.all(workers.map((call, index) => call('setUp', row.name, name, { port, index })));
+  await Promise.all(workers.map((call, index) => call('setUp', row.name, name, { ports, port, index })));
   return { name, port, workers };
 }
 
@@ -81,7 +82,7 @@ export async function measure(row: Row, settings: Settings, progress: (text: str
   try {
     const entrants = await Promise.all(entering);
     const profiled = settings.profile ? entrants[0]?.workers[0] : undefined;
-    for (const entrant of entrants) await play(row, entrant, 0, 1.5 * settings.durationMs);
+    for (const entrant of entrants) await play(row, entrant, 0, row.warmUpMs ?? 2 * settings.durationMs);
     await profiled?.('startProfile');
 
     const figures: Figures = new Map(names.map((name) => [name, []]));

@@ -1,7 +1,3 @@
-import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
-import { arch, availableParallelism, cpus, totalmem, type } from 'node:os';
-import { program } from '../../../test/support/server.js';
 import type { Settings } from './measure.js';
 import type { Result, Score } from './results.js';
 import type { Target } from './row.js';
@@ -14,24 +10,6 @@ export interface Report {
   failures: { row: string; error: string }[];
 }
 
-export function hardware(): string {
-  const model = cpus()[0]?.model.replace('unknown', '') || arch();
-  return `${availableParallelism()} cores (${model}), ${Math.round(totalmem() / 2 ** 30)} GB, ${type()}`;
-}
-
-export function versions(withPeers: boolean): Record<string, string> {
-  const manifest = (path: string): { version: string; devDependencies: Record<string, string> } =>
-    JSON.parse(readFileSync(new URL(path, import.meta.url), 'utf8'));
-  const peers = Object.entries(manifest('../package.json').devDependencies);
-  const redis = execFileSync(program('redis-server'), ['--version'], { encoding: 'utf8' });
-  return {
-    herdgate: manifest('../../../package.json').version,
-    Node: process.versions.node,
-    Redis: redis.replace(/.* v=(\S+).*/s, '$1'),
-    ...Object.fromEntries(peers.filter(([name]) => withPeers && !name.startsWith('@types/'))),
-  };
-}
-
 const { format } = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
 
 function figure({ median, spread }: Score): string {
@@ -40,7 +18,8 @@ function figure({ median, spread }: Score): string {
 }
 
 const named = (score: Score | undefined): string => (score ? `${score.name} ${figure(score)}` : '');
-const title = ({ row, measure }: Result): string => `\`${row}\`${measure ? ` ${measure}` : ''}`;
+const title = ({ row, measure, unit }: Result): string =>
+  `\`${row}\`${measure && measure !== unit ? ` ${measure}` : ''}`;
 const verdict = ({ met }: Result): string => (met === undefined ? '' : met ? 'met' : '**missed**');
 const times = (ratio: number | undefined): string => (ratio === undefined ? '' : `${format(ratio)}x`);
 

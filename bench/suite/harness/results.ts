@@ -57,7 +57,8 @@ export function resultsOf(row: Row, figures: Figures): Result[] {
       .filter((score) => score === scores.find((other) => family(other) === family(score)));
     const rival = ranking.find(({ name }) => row.rivals?.[name]);
     const floor = ranking.find(({ name }) => row.floor?.[name]);
-    const ratio = rival && (herdgate.median / rival.median) ** sign;
+    const isLimit = target !== undefined && 'atMost' in target;
+    const ratio = rival && !isLimit ? (herdgate.median / rival.median) ** sign : undefined;
     const met = target && isMet(target, herdgate, ratio);
     return {
       row: row.name,

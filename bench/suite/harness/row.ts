@@ -1,9 +1,12 @@
 /** The servers that a row can ask for. Each contender gets one of its own. */
-export type ServerName = 'redis' | 'redis-delayed' | 'cluster';
+export type ServerName =
+  'redis' | 'redis-fsync' | 'redis-delayed' | 'cluster' | 'redlock' | 'postgres' | 'mariadb' | 'zookeeper' | 'etcd';
 
 /** What a contender's process is told when it starts. */
 export interface Place {
-  /** The loopback port of the row's server, or of one node of it. */
+  /** The loopback ports of the server's nodes. */
+  ports: number[];
+  /** The first of them. */
   port: number;
   /** Which of the contender's processes this is, from 0. */
   index: number;
@@ -56,6 +59,8 @@ export interface Row {
   processes?: number;
   /** For rows whose rounds are long and of a fixed size. */
   maxRounds?: number;
+  /** For a server that needs longer than two rounds to reach its speed. */
+  warmUpMs?: number;
   measures: Measure[];
   herdgate: Contender;
   /** The best of them is what the ratio compares with. */
@@ -66,17 +71,34 @@ export interface Row {
   others?: Contenders;
 }
 
+type Role = 'rivals' | 'floor' | 'others';
+
+/** Gives a row's contenders one and the same workload. */
+export function field<Subject>(
+  workload: (subject: Subject) => Contender,
+  subjects: { herdgate: NoInfer<Subject> } & { [Each in Role]?: Record<string, NoInfer<Subject>> },
+): Pick<Row, 'herdgate' | Role> {
+  const each = (role: Role): Contenders =>
+    Object.fromEntries(Object.entries(subjects[role] ?? {}).map(([name, subject]) => [name, workload(subject)]));
+  return {
+    herdgate: workload(subjects.herdgate),
+    rivals: each('rivals'),
+    floor: each('floor'),
+    others: each('others'),
+  };
+}
+
 export function contendersOf(row: Row): Contenders {
   return { herdgate: row.herdgate, ...row.rivals, ...row.floor, ...row.others };
 }
 
-/** Every process's values of one field. */
-export function all(samples: Sample[], field: string): number[] {
-  return samples.flatMap((sample) => sample[field] ?? []);
+/** Every process's values under one key. */
+export function all(samples: Sample[], key: string): number[] {
+  return samples.flatMap((sample) => sample[key] ?? []);
 }
 
-export function sum(samples: Sample[], field: string): number {
-  return all(samples, field).reduce((total, value) => total + value, 0);
+export function sum(samples: Sample[], key: string): number {
+  return all(samples, key).reduce((total, value) => total + value, 0);
 }
 
 export function quantile(values: number[], share: number): number {
@@ -85,12 +107,15 @@ export function quantile(values: number[], share: number): number {
   return ((sorted[Math.floor(at)] ?? Number.NaN) + (sorted[Math.ceil(at)] ?? Number.NaN)) / 2;
 }
 
+/** A wrapper must cost less than twice the direct call. */
+export const WRAPPER: Target = { ratio: 0.5 };
+
 /** Operations a second, over all processes. */
 export function rate(unit: string, target?: Target): Measure {
   return { unit, better: 'higher', target, of: (samples) => sum(samples, 'perSecond') };
 }
 
-/** A field of the samples, summed over the processes, of which less is better. */
-export function cost(field: string, unit: string, target?: Target): Measure {
-  return { name: field, unit, better: 'lower', target, of: (samples) => sum(samples, field) };
+/** A figure of the samples, summed over the processes, of which less is better. */
+export function cost(key: string, unit: string, target?: Target): Measure {
+  return { name: key, unit, better: 'lower', target, of: (samples) => sum(samples, key) };
 }

@@ -1,19 +1,44 @@
+import { once } from 'node:events';
+import { type AddressInfo, connect, createServer } from 'node:net';
 import { Redis } from 'ioredis';
+import { startEtcd } from '../../../test/support/etcd.js';
+import { startMariaDb } from '../../../test/support/mariadb.js';
+import { startPostgres } from '../../../test/support/postgres.js';
 import { startCluster, startRedis } from '../../../test/support/redis.js';
+import { startZooKeeper } from '../../../test/support/zookeeper.js';
 import type { RedisUse, ServerName } from './row.js';
 
-interface Server {
+interface Node {
   port: number;
   stop(): Promise<unknown>;
 }
 
-export const servers: Record<ServerName, () => Promise<Server>> = {
-  redis: () => startRedis(),
-  'redis-delayed': () => startRedis(),
-  async cluster() {
-    const { seeds, stop } = await startCluster();
-    return { port: seeds[0]?.port ?? 0, stop };
-  },
+/** A Redis behind a proxy that holds each request for a millisecond. */
+async function startDelayedRedis(): Promise<Node> {
+  const redis = await startRedis();
+  const proxy = createServer({ noDelay: true }, (client) => {
+    const upstream = connect({ port: redis.port, host: '127.0.0.1', noDelay: true });
+    client.on('data', (chunk) => setTimeout(() => upstream.write(chunk), 1));
+    upstream.pipe(client);
+    for (const socket of [client, upstream]) socket.on('error', () => {});
+  }).listen(0, '127.0.0.1');
+  await once(proxy, 'listening');
+  return { port: (proxy.address() as AddressInfo).port, stop: () => redis.stop().finally(() => proxy.close()) };
+}
+
+const durable = true;
+
+/** Each starts a server, and gives its nodes. */
+export const servers: Record<ServerName, () => Promise<Node[]>> = {
+  redis: async () => [await startRedis()],
+  'redis-fsync': async () => [await startRedis(['appendonly yes', 'appendfsync always'])],
+  'redis-delayed': async () => [await startDelayedRedis()],
+  cluster: async () => (await startCluster()).nodes,
+  redlock: () => Promise.all([startRedis(), startRedis(), startRedis()]),
+  postgres: async () => [await startPostgres({ durable })],
+  mariadb: async () => [await startMariaDb({ durable })],
+  zookeeper: async () => [await startZooKeeper({ durable })],
+  etcd: async () => [await startEtcd({ durable })],
 };
 
 /** Starts counting on the Redis at `port`. The function that it returns stops, and tells what was used. */

@@ -12,16 +12,15 @@ import {
   copyingPeers,
   fastRedisPeers,
   herdgate,
+  plainRedisPeers,
   redisPeers,
   sharingLayeredLoader,
   sharingPeers,
 } from '../contenders/caches.js';
 import { bothWays, connect } from '../contenders/redis.js';
 import { copyPage, copyProduct, page } from '../contenders/values.js';
-import { field, hits, misses, stampede } from '../contenders/workloads.js';
-import { all, cost, quantile, type Row, rate } from '../harness/row.js';
-
-const plainRedisPeers = Object.fromEntries(Object.entries(redisPeers).filter(([name]) => !name.includes('(')));
+import { hits, misses, stampede } from '../contenders/workloads.js';
+import { all, cost, field, quantile, type Row, rate } from '../harness/row.js';
 
 export const cache: Row[] = [
   {
