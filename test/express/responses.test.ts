@@ -271,6 +271,12 @@ describe.each(versions)('%s', (_, express) => {
     expect(await both()).toEqual(['4', '5']);
   });
 
+  test('a handler leaves the slots of maxConcurrentLoads to the loads that it makes', async () => {
+    const handler = async (_req, res) => res.json(await cache.getOrRebuild('row', () => 7));
+    const { ask, cache } = await route(handler, {}, { maxConcurrentLoads: 1 });
+    expect((await ask('/')).body).toBe('7');
+  });
+
   test('ttlMs can depend on the status', async () => {
     const handler = (req, res, run) => res.status(Number(req.url.slice(1))).json(run);
     const { ask } = await route(handler, { ttlMs: ({ status }) => (status === 404 ? 0 : 60_000) });

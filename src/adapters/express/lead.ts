@@ -11,6 +11,7 @@ import { SendWatch } from './wrappers.js';
 /** A body of no stated length that takes longer than this is a stream. */
 const STREAM_AFTER_MS = 1000;
 const PASS_MS = 1000;
+const LONGEST_PASS_MS = 10_000;
 const CONDITIONS = ['if-none-match', 'if-modified-since'] as const;
 const LEAD = Symbol.for('herdgate.lead');
 
@@ -100,8 +101,11 @@ export class Lead implements Listener {
   refuse(reason: string): void {
     if (this.#isOver) return;
     this.#reason = reason;
-    // Long enough to be renewed ahead of its expiry, so that under steady traffic no request queues again.
-    const lifeMs = Math.max(PASS_MS, 4 * Math.round(performance.now() - this.#startedAt));
+    // Nothing is protected while the marker stands, so it is short. Once it is known to be no accident, it lasts long
+    // enough to be renewed ahead of its expiry: under steady traffic no request then queues again.
+    const isHabit = this.#old?.kind === 'pass' && reason !== 'error';
+    const renewableMs = Math.min(4 * Math.round(performance.now() - this.#startedAt), LONGEST_PASS_MS);
+    const lifeMs = Math.max(PASS_MS, isHabit ? renewableMs : 0);
     if (this.#isGone) this.#abdicate();
     else this.#end(() => this.#resolve({ kind: 'pass', reason, lifeMs }));
   }

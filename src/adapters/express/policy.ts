@@ -34,7 +34,9 @@ export const frontRule: Rule = (status, headers) => {
   const reason = refusal(status, headers, control) ?? ['private', 'no-cache'].find((name) => control.has(name));
   if (reason) return reason;
   if (!control.has('public')) return 'not-public';
-  const lifeMs = 1000 * (lifetime(headers, control) - ageOf(headers));
+  // What the app tells its CDN can shorten the lifetime here, but not lengthen it.
+  const forCdn = Number.parseInt(directives(headers['surrogate-control']).get('max-age') ?? `${LONGEST_MS}`, 10);
+  const lifeMs = 1000 * (Math.min(lifetime(headers, control), forCdn) - ageOf(headers));
   if (!(lifeMs > 0)) return 'no-lifetime';
   const mayGoStale = !['must-revalidate', 'proxy-revalidate', 's-maxage'].some((name) => control.has(name));
   return { lifeMs: Math.min(lifeMs, LONGEST_MS), mayGoStale };

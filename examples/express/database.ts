@@ -1,0 +1,22 @@
+import { PGlite } from '@electric-sql/pglite';
+import pg from 'pg';
+
+const url = process.env.DATABASE_URL;
+const client = url ? new pg.Pool({ connectionString: url }).on('error', console.error) : new PGlite();
+
+/** PostgreSQL: the server at DATABASE_URL, or else one embedded in this process. */
+export const db = {
+  /** How many statements have reached the database. */
+  queries: 0,
+  async query(sql: string, ...values: unknown[]): Promise<unknown[]> {
+    db.queries++;
+    return (await (client instanceof PGlite ? client.query(sql, values) : client.query(sql, values))).rows;
+  },
+  close: (): Promise<void> => (client instanceof PGlite ? client.close() : client.end()),
+};
+
+await db.query('CREATE TABLE IF NOT EXISTS express_products (id int PRIMARY KEY, name text, price int)');
+await db.query('CREATE TABLE IF NOT EXISTS express_orders (id serial PRIMARY KEY, customer text, product int)');
+await db.query(`INSERT INTO express_products
+  SELECT n, 'Product ' || n, n * 100 FROM generate_series(1, 50) AS n ON CONFLICT DO NOTHING`);
+db.queries = 0;
