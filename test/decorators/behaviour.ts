@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { IncomingMessage } from 'node:http';
+import { IncomingMessage, ServerResponse } from 'node:http';
 import { Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
@@ -192,8 +192,8 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
       await expect(controller.unkeyed(request)).rejects.toThrow(/IncomingMessage.*`key`/);
       await expect(controller.unkeyed({ req: request })).rejects.toThrow(/`key`/);
       expect(await controller.keyed(request)).toBe(true);
-      const response = { headersSent: false, socket: request.socket, end: () => (response.headersSent = true) };
-      await expect(controller.answering(request, response)).rejects.toThrow(/sent the response itself/);
+      const response = new ServerResponse(request);
+      await expect(controller.answering(request, response)).rejects.toThrow(/send the response itself/);
     });
 
     test.each([{}, { isFailure: () => true, fallback: () => 'degraded' }])('a stream is never shared', async (more) => {

@@ -1,5 +1,5 @@
 import { Inject, Injectable, Module } from '@nestjs/common';
-import { LazyModuleLoader } from '@nestjs/core';
+import { LazyModuleLoader, NestFactory } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { ClosedError, createCache } from 'herdgate';
 import { createLocks } from 'herdgate/lock';
@@ -135,9 +135,17 @@ export function moduleBehaviour() {
       .overrideProvider(SINGLE_FLIGHT_CACHE)
       .useValue(cache)
       .compile();
-    onTestFinished(() => testing.close());
     expect(await twice(testing.get(Counter))).toEqual([1, 1]);
+    await testing.close();
     expect(cache.stats().memory.entries).toBe(1);
+  });
+
+  test('an app without a server works too', async () => {
+    @Module({ imports: [SingleFlightModule.forRoot()], providers: [Counter] })
+    class Worker {}
+    const context = await NestFactory.createApplicationContext(Worker, { logger: false, abortOnError: false });
+    onTestFinished(() => context.close());
+    expect(await twice(context.get(Counter))).toEqual([1, 1]);
   });
 
   test('a method that no module has bound says so, and does not run', async () => {

@@ -1,5 +1,6 @@
 import { Inject, Injectable, Scope } from '@nestjs/common';
 import { REQUEST } from '@nestjs/core';
+import { createCache, SingleFlight as PlainSingleFlight } from 'herdgate';
 import { Invalidates, Locked, SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS, SingleFlight } from 'herdgate/nestjs';
 import { defer, EMPTY, isObservable, lastValueFrom, map, Observable, of, Subject, throwError, toArray } from 'rxjs';
 import { expect, test } from 'vitest';
@@ -28,7 +29,12 @@ export function providerBehaviour() {
         super();
       }
     }
-    for (const provider of [PerRequest, Transient, Dependent]) {
+    @Injectable({ scope: Scope.REQUEST })
+    class Plain {
+      @PlainSingleFlight({ cache: createCache() })
+      async find() {}
+    }
+    for (const provider of [PerRequest, Transient, Dependent, Plain]) {
       await expect(start(provider)).rejects.toThrow(new RegExp(`${provider.name}.find: .*request-scoped.*\`key\``));
     }
     const twice = ['a', 'b'].map((provide) => ({ provide, useClass: Base }));

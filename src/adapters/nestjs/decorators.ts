@@ -6,13 +6,11 @@ import {
   type Method,
   mark,
   methodDecorator,
-  misuse,
 } from '../../base/decorator.js';
 import { type InvalidatesOptions, InvalidatingMethod } from '../../cache-aside/decorator/invalidates.js';
 import { CachedMethod, type Dialect, type SingleFlightOptions } from '../../cache-aside/decorator/single-flight.js';
 import { LockedMethod, type LockedOptions } from '../../rebuild-lock/decorator.js';
 import { DtoTypes } from './dto-types.js';
-import { checkHandler } from './handlers.js';
 import { type Host, hostOf, injectHost } from './host.js';
 import { finish, observe, pack, peek, promiseOrObservable, unpack } from './observables.js';
 import { toHttpException } from './unavailable.js';
@@ -97,26 +95,17 @@ function toCompletion(method: Method): Method {
 export function SingleFlight(options: NestSingleFlightOptions = {}): NestDecorator {
   return nestDecorator('@SingleFlight', (method) => {
     const cached = new CachedMethod(method, withDefault(options, 'cache', method), DIALECT);
-    const hasKey = options.key !== undefined;
     let takesNothing = false;
     return {
       unpack,
       // A resolver or listener without parameters is still passed the whole context, which it cannot have meant to use.
       call: (self, args) => cached.call(self, takesNothing ? [] : args),
       attach(holder) {
-        takesNothing = !hasKey && Reflect.getMetadata('design:paramtypes', holder, method.property)?.length === 0;
+        takesNothing =
+          !cached.hasKey && Reflect.getMetadata('design:paramtypes', holder, method.property)?.length === 0;
         cached.attach(holder);
       },
       check({ self, isSingleton, host }) {
-        checkHandler(self, method, hasKey);
-        if (!isSingleton && !hasKey) {
-          const fix = 'Give a `key` that tells them apart, as in `key(id) { return [this.request.user.id, id]; }`';
-          throw misuse(
-            self,
-            method,
-            `its class is request-scoped or transient, or depends on a request-scoped provider, so its instances would get each other's results. ${fix}`,
-          );
-        }
         if (typeof options.cache === 'function') return;
         if (isSingleton) cached.bind(self);
         else cached.register(self, options.cache ?? host.cache);

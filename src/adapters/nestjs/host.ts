@@ -1,5 +1,5 @@
 // How a decorated method finds its app, with no global state: each instance carries its app's host.
-import { Inject, Optional } from '@nestjs/common';
+import { Inject, type OnApplicationShutdown, Optional } from '@nestjs/common';
 import type { ModuleRef } from '@nestjs/core';
 import { classOf, type Method, misuse } from '../../base/decorator.js';
 import { UsageError } from '../../base/errors.js';
@@ -16,7 +16,7 @@ type Hosted = { [HOST]?: Host };
  * One app's cache and locks. It looks them up late, so that a provider with decorated methods can be a dependency
  * of `forRootAsync` without a cycle.
  */
-export class Host {
+export class Host implements OnApplicationShutdown {
   /** Tells it from the mock that a testing module may inject. */
   readonly kind = 'herdgate';
   isClosed = false;
@@ -46,6 +46,10 @@ export class Host {
       const message = `One instance of ${classOf(instance).name} is a provider of two running apps. Give each its own`;
       throw new UsageError('INVALID_ARGUMENT', message);
     }
+  }
+
+  onApplicationShutdown(): void {
+    this.isClosed = true;
   }
 
   #find<T>(token: symbol): T {

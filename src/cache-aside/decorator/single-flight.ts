@@ -55,14 +55,15 @@ interface Binding {
 
 const CACHED = Symbol.for('herdgate.cachedMethods');
 
-/** The `@SingleFlight` methods that a property of an instance runs: an override's last. */
-export function cachedMethods(self: object, property: string | symbol): CachedMethod[] {
-  return marksOf<CachedMethod>(self, CACHED).filter((cached) => cached.method.property === property);
+/** An instance's `@SingleFlight` methods, or those that one property runs. An override comes after its base. */
+export function cachedMethods(self: object, property?: string | symbol): CachedMethod[] {
+  return marksOf<CachedMethod>(self, CACHED).filter(({ method }) => method.property === (property ?? method.property));
 }
 
 /** One method behind `wrap`. */
 export class CachedMethod implements Advice {
   readonly method: Method;
+  readonly hasKey: boolean;
   readonly #options: Partial<Settings>;
   readonly #dialect: Dialect;
   readonly #internalsOf: (self: object) => Internals;
@@ -74,6 +75,7 @@ export class CachedMethod implements Advice {
     const checks = { cache: (value: unknown) => value, ...wrapChecks };
     const { cache, ...rest } = applyOptions<Partial<Settings & { cache: unknown }>>({}, options, checks);
     this.method = method;
+    this.hasKey = rest.key !== undefined;
     this.#options = rest;
     this.#dialect = dialect;
     this.#internalsOf = ofInstance(cache, 'cache', internalsOf);
@@ -135,7 +137,7 @@ export class CachedMethod implements Advice {
     const { method } = this;
     const { core, wrappers } = internals;
     const { pack = refuseStream, peek, argumentTypes } = this.#dialect;
-    claimName(internals, name, self, method, this.#options.key !== undefined);
+    claimName(internals, name, self, method, this.hasKey);
 
     const options = { ...this.#options };
     const { ttlMs, isFailure } = { ...core.config.defaults, ...options };
@@ -144,8 +146,9 @@ export class CachedMethod implements Advice {
 
     async function load(this: object, ...args: unknown[]): Promise<unknown> {
       const result = await method.original.apply(this, args);
-      if (args.some((arg) => isSentResponse(arg) && (result === undefined || result === arg))) {
-        throw misuse(this, method, 'it sent the response itself, so a hit would never be answered. Return the data');
+      if (args.some((arg) => (result === undefined || result === arg) && isResponse(arg))) {
+        const fix = 'Return the data, or null for none';
+        throw misuse(this, method, `it seems to send the response itself, so a hit would never be answered. ${fix}`);
       }
       return pack(result, keying.settings);
     }
@@ -173,9 +176,9 @@ function refuseStream(result: unknown): unknown {
 }
 
 /** Node's and Express's response, and Fastify's reply. */
-function isSentResponse(arg: unknown): boolean {
-  const response = arg as { headersSent?: unknown; raw?: { headersSent?: unknown } } | null | undefined;
-  return response?.headersSent === true || response?.raw?.headersSent === true;
+function isResponse(arg: unknown): boolean {
+  type Response = { setHeader?: unknown; raw?: Response } | null | undefined;
+  return typeof ((arg as Response)?.raw ?? (arg as Response))?.setHeader === 'function';
 }
 
 /**
