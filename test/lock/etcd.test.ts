@@ -124,6 +124,35 @@ describe.concurrent('etcd', () => {
     context.expect([await ttl(run.value), await ttl(await leaseOfRecord())]).toEqual([0, 100]);
   });
 
+  test('with access control, the prefix is all that a user needs', async ({ expect, onTestFinished }) => {
+    const guarded = await startEtcd();
+    onTestFinished(() => guarded.stop());
+    const admin = new Etcd3({ hosts: guarded.url });
+    await admin.role('root').create();
+    await (await admin.user('root').create('root')).addRole('root');
+    await (await admin.role('shop').create()).grant({
+      permission: 'Readwrite',
+      range: admin.range({ prefix: 'herdgate/' }),
+    });
+    await (await admin.user('shop').create('right')).addRole('shop');
+    await admin.auth.authEnable();
+    admin.close();
+    const open = (password: string, prefix = '') => {
+      const client = new Etcd3({ hosts: guarded.url, auth: { username: 'shop', password } });
+      const locks = createLocks({ store: etcdStore(client.namespace(prefix)), waitMs: 30_000 });
+      onTestFinished(() => locks.close());
+      return locks;
+    };
+
+    const locks = open('right');
+    const lease = await locks.acquire('k', { leaseMs: 10_000 });
+    await expect.poll(() => locks.stats().renewals).toBeGreaterThan(0);
+    await lease.release();
+    expect(await locks.runOnce('report', 1, () => 'sent')).toEqual({ ran: true, value: 'sent' });
+    await expect(open('wrong').acquire('k')).rejects.toThrow(/refused.*authentication failed/);
+    await expect(open('right', 'other/').acquire('k')).rejects.toThrow(/refused.*permission denied/);
+  });
+
   test('anything but a client is refused, and the error names the package', ({ expect }) => {
     for (const wrong of [undefined, 'localhost:2379', { hosts: 'localhost:2379' }]) {
       expect(() => etcdStore(wrong as never)).toThrow(/npm install etcd3/);

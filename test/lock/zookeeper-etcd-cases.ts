@@ -70,7 +70,26 @@ export function sessionCases(rig: Rig, port: () => number) {
     context.expect(await waiting).toBeGreaterThan(lease.fence);
   });
 
-  test('waiters are silent, and a release wakes only the next', async (context) => {
+  test('a holder whose server falls silent moves to another, and stays there', async (context) => {
+    const proxies = [await startProxy(port()), await startProxy(port())];
+    context.onTestFinished(async () => void (await Promise.all(proxies.map((proxy) => proxy.stop()))));
+    const ports = proxies.map((proxy) => proxy.port);
+    const locks = await rig.open(context, { namespace: randomUUID(), leaseMs: 15_000 }, ports);
+    const lease = await locks.acquire('k');
+    const silent = proxies.find(({ connections }) => connections.size > 0);
+    silent.blackHole();
+    await locks.withLock('other', () => {});
+    let asked = 0;
+    silent.onData = (_direction, chunk) => {
+      if (chunk.includes('later')) asked++;
+    };
+    for (let count = 0; count < 10; count++) await locks.withLock('later', () => {});
+    context.expect(asked).toBe(0);
+    lease.assertHeld();
+    await lease.release();
+  });
+
+  test('a release wakes only the next', async (context) => {
     const [holder] = rig.rivals(context);
     const lease = await holder.acquire('k');
     const asks = [0, 0, 0];

@@ -134,7 +134,7 @@ describe.concurrent('ZooKeeper', () => {
     expect(() => zookeeperStore({ connectionString: 'zk' } as never)).toThrow(/Unknown option.*connectString/);
   });
 
-  test('without the driver, the import names the package', async ({ expect, onTestFinished }) => {
+  test('without its driver, the import of either store names the package', async ({ expect, onTestFinished }) => {
     const dir = tempDir('no-driver');
     onTestFinished(() => rmSync(dir, { recursive: true }));
     cpSync('src', join(dir, 'src'), { recursive: true });
@@ -143,7 +143,7 @@ describe.concurrent('ZooKeeper', () => {
     symlinkSync(resolve('node_modules/lru-cache'), join(dir, 'node_modules/lru-cache'));
     const load = (store: string) => node('--import', 'tsx', join(dir, `src/rebuild-lock/stores/${store}/index.ts`));
     await expect(load('zookeeper')).rejects.toThrow("Cannot find package 'node-zookeeper-client'");
-    await expect(load('etcd')).resolves.toMatchObject({ stdout: '' });
+    await expect(load('etcd')).rejects.toThrow("Cannot find package 'etcd3'");
   });
 });
 

@@ -1,63 +1,66 @@
-import type {
-  ICompare,
-  IDuplexStream,
-  IKeyValue,
-  ILeaseKeepAliveResponse,
-  IRangeResponse,
-  IRequestOp,
-  IWatchCreateRequest,
-  Namespace,
+import { randomInt } from 'node:crypto';
+import {
+  Etcd3,
+  EtcdAuthenticationFailedError,
+  EtcdLeaseInvalidError,
+  EtcdPermissionDeniedError,
+  GRPCInvalidArgumentError,
+  type IDuplexStream,
+  type ILeaseKeepAliveResponse,
+  type IOptions,
+  type IWatchCreateRequest,
 } from 'etcd3';
-import { HerdgateError, ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
+import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
 import { within } from '../ordered/session.js';
+import { text } from './keys.js';
 
 /** How long a waiter sleeps when its watch has broken, so that one which keeps breaking does not spin. */
 const REWATCH_MS = 100;
-/** The driver's errors that no retry cures. They go by name, since the driver is the app's to load. */
-const PERMANENT = /^(EtcdPermissionDenied|EtcdAuthenticationFailed|GRPCInvalidArgument|ClientClosed)Error$/;
+/** The errors that no retry cures. */
+const PERMANENT = [EtcdPermissionDeniedError, EtcdAuthenticationFailedError, GRPCInvalidArgumentError];
+/** Takes the place of the driver's retries and circuit breakers. */
+const PLAIN = { execute: async (call: () => unknown): Promise<unknown> => call() };
 
-/** Keys are held as latin1 text, which keeps every byte of a namespace's prefix. */
-export const bytes = (path: string): Buffer => Buffer.from(path, 'latin1');
-export const text = (key: Buffer): string => key.toString('latin1');
-/** The keys below `parent/`. In ASCII, 0 follows the slash. */
-export const below = (parent: string): { key: Buffer; range_end: Buffer } => ({
-  key: bytes(`${parent}/`),
-  range_end: bytes(`${parent}0`),
-});
-export const onlyIf = (condition: ICompare, operation: IRequestOp): IRequestOp => ({
-  request_txn: { compare: [condition], success: [operation] },
-});
-export const oldestFirst = ({ kvs }: IRangeResponse): IKeyValue[] =>
-  kvs.sort((a, b) => Number(a.create_revision) - Number(b.create_revision));
-export const isLeaseGone = (error: unknown): boolean =>
-  (error as Error).cause?.constructor.name === 'EtcdLeaseInvalidError';
+export const isLeaseGone = (error: unknown): boolean => (error as Error).cause instanceof EtcdLeaseInvalidError;
 
-/** The app's client, with a bound on every call. */
+/**
+ * Talks to one member until it fails, and then to the next. The app's client would pick a member at random for each
+ * call, so that with one of three silent, a third of the calls would hang.
+ */
 export class Link {
-  readonly #client: Namespace;
+  readonly #options: IOptions;
+  readonly #hosts: string[];
   readonly #patienceMs: number;
-  /** The driver repeats a failed call on another member. Each attempt reads a deadline of its own from this. */
-  readonly #options: { readonly deadline: number };
+  /** Tells each open watch that its member was given up. */
+  readonly #watches = new Set<() => void>();
+  #member: Etcd3 | undefined;
+  #nextHost: number;
+  #isClosed = false;
 
-  constructor(client: Namespace, patienceMs: number) {
-    this.#client = client;
+  constructor(options: IOptions, patienceMs: number) {
+    this.#options = options;
+    this.#hosts = [options.hosts ?? '127.0.0.1:2379'].flat();
     this.#patienceMs = patienceMs;
-    this.#options = {
-      get deadline() {
-        return Date.now() + patienceMs;
-      },
-    };
+    this.#nextHost = randomInt(this.#hosts.length);
   }
 
-  async call<T>(send: (client: Namespace, options: { deadline: number }) => Promise<T>): Promise<T> {
-    try {
-      // The deadline does not cover the driver's login, nor its wait for a circuit breaker's probe.
-      return await within(this.#patienceMs * 3, 'etcd', send(this.#client, this.#options));
-    } catch (cause) {
-      if (cause instanceof HerdgateError) throw cause;
-      const { message, constructor: type } = cause as Error;
-      if (PERMANENT.test(type.name)) throw new UsageError('INVALID_ARGUMENT', `etcd refused: ${message}`, { cause });
-      throw new StoreUnavailableError(`etcd failed a request: ${message}`, { cause });
+  /** Tries each member once, and a lone one twice. So `send` must be safe to repeat. */
+  async call<T>(send: (member: Etcd3, options: { deadline: number }) => Promise<T>): Promise<T> {
+    for (let tries = 1; ; tries++) {
+      const member = this.#current();
+      try {
+        // The deadline does not cover the driver's login.
+        return await within(this.#patienceMs, 'etcd', send(member, { deadline: Date.now() + this.#patienceMs }));
+      } catch (cause) {
+        const { message } = cause as Error;
+        if (PERMANENT.some((type) => cause instanceof type)) {
+          throw new UsageError('INVALID_ARGUMENT', `etcd refused a request: ${message}`, { cause });
+        }
+        const failure = new StoreUnavailableError(`A request to etcd failed: ${message}`, { cause });
+        if (isLeaseGone(failure)) throw failure;
+        this.#leave(member);
+        if (tries >= Math.max(2, this.#hosts.length)) throw failure;
+      }
     }
   }
 
@@ -75,30 +78,32 @@ export class Link {
    * It asks for no history, which can be compacted away, and which etcd serves only every 100 ms.
    */
   watch(range: IWatchCreateRequest, paths: Set<string>, revision: bigint, wake: () => void): () => void {
+    const member = this.#current();
     let stream: IDuplexStream<unknown, unknown> | undefined;
-    let isStopped = false;
-    let timer = setTimeout(wake, this.#patienceMs).unref();
+    let timer = setTimeout(() => this.#leave(member), this.#patienceMs).unref();
+    const isStopped = (): boolean => !this.#watches.has(onBroken);
     const onBroken = (): void => {
       clearTimeout(timer);
-      if (!isStopped) timer = setTimeout(wake, REWATCH_MS).unref();
+      if (!isStopped()) timer = setTimeout(wake, REWATCH_MS).unref();
     };
     const stop = (): void => {
-      isStopped = true;
+      this.#watches.delete(onBroken);
       clearTimeout(timer);
-      // The driver counts the cancelling of a stream that is still writable as a failure of the member.
+      // The driver closes its connections when a stream is cancelled that is still writable.
       stream?.end();
       stream?.cancel();
     };
     const check = async (): Promise<void> => {
       const { kvs } = await this.call(({ kv }, options) => kv.range({ ...range, keys_only: true }, options));
       const unchanged = kvs.filter((kv) => paths.has(text(kv.key)) && BigInt(kv.mod_revision) <= revision);
-      if (unchanged.length < paths.size && !isStopped) wake();
+      if (unchanged.length < paths.size && !isStopped()) wake();
     };
-    this.#client.watchClient.watch().then((opened) => {
+    this.#watches.add(onBroken);
+    member.watchClient.watch().then((opened) => {
       stream = opened.on('error', onBroken).on('end', onBroken);
-      if (isStopped) return stop();
+      if (isStopped()) return stop();
       opened.on('data', ({ header, created, canceled, events }) => {
-        if (isStopped) return;
+        if (isStopped() || member !== this.#member) return;
         if (canceled) return onBroken();
         if (created) clearTimeout(timer);
         if (created && BigInt(header.revision) > revision) check().catch(onBroken);
@@ -112,5 +117,29 @@ export class Link {
   /** For a lease that would run out by itself anyway. */
   async revoke(ID: string): Promise<void> {
     await this.call(({ leaseClient }, options) => leaseClient.leaseRevoke({ ID }, options)).catch(ignore);
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    if (this.#member) this.#leave(this.#member);
+  }
+
+  #current(): Etcd3 {
+    if (this.#isClosed) throw new StoreUnavailableError('The etcd session has ended');
+    this.#member ??= new Etcd3({
+      ...this.#options,
+      hosts: this.#hosts[this.#nextHost++ % this.#hosts.length] as string,
+      faultHandling: { global: PLAIN, host: () => PLAIN } as unknown as IOptions['faultHandling'],
+      // By default gRPC would hand a new client the silent socket of the old one.
+      grpcOptions: { ...this.#options.grpcOptions, 'grpc.use_local_subchannel_pool': 1 },
+    });
+    return this.#member;
+  }
+
+  #leave(member: Etcd3): void {
+    if (member !== this.#member) return;
+    this.#member = undefined;
+    member.close();
+    for (const onBroken of this.#watches) onBroken();
   }
 }

@@ -1,10 +1,11 @@
-import type { IKeyValue, IRequestOp, IResponseOp, Namespace } from 'etcd3';
+import type { IKeyValue, IOptions, IRequestOp, IResponseOp } from 'etcd3';
 import { ignore, StoreUnavailableError } from '../../../base/errors.js';
 import type { Claim, JobRecord, StoredHolder } from '../../store.js';
 import { decodeClaim, nodeName, ROOT } from '../ordered/format.js';
 import { Gatherer } from '../ordered/gatherer.js';
 import { Session, type Ticket } from '../ordered/session.js';
-import { below, bytes, isLeaseGone, Link, oldestFirst, onlyIf, text } from './link.js';
+import { below, bytes, oldestFirst, onlyIf, text } from './keys.js';
+import { isLeaseGone, Link } from './link.js';
 import { EtcdTicket } from './ticket.js';
 
 interface Change {
@@ -39,10 +40,10 @@ export class EtcdSession extends Session {
   #renewing: Promise<string> | undefined;
   #isSweeping = false;
 
-  constructor(client: Namespace, askedMs: number) {
+  constructor(options: IOptions, prefix: Buffer, askedMs: number) {
     super(askedMs);
-    this.link = new Link(client, this.patienceMs);
-    this.#root = text(client.prefix) + ROOT;
+    this.link = new Link(options, this.patienceMs);
+    this.#root = text(prefix) + ROOT;
   }
 
   get leaseMs(): number {
@@ -59,7 +60,8 @@ export class EtcdSession extends Session {
   }
 
   async readJob(key: string): Promise<JobRecord | undefined> {
-    const record = await this.#get(this.jobKey(key));
+    const { kvs } = await this.link.call(({ kv }, options) => kv.range({ key: this.jobKey(key) }, options));
+    const [record] = kvs;
     return record && JSON.parse(record.value.toString());
   }
 
@@ -97,14 +99,11 @@ export class EtcdSession extends Session {
 
   protected async dispose(): Promise<void> {
     if (this.#id !== undefined) await this.link.revoke(this.#id);
+    this.link.close();
   }
 
   #lockPath(key: string): string {
     return `${this.#root}/locks/${nodeName(key)}`;
-  }
-
-  async #get(key: Buffer): Promise<IKeyValue | undefined> {
-    return (await this.link.call(({ kv }, options) => kv.range({ key }, options))).kvs[0];
   }
 
   #renew(): Promise<string> {

@@ -2,7 +2,7 @@ import type { ICompare, IKeyValue, IRequestOp, ITxnResponse } from 'etcd3';
 import type { Claim, JobRecord } from '../../store.js';
 import { decodeClaim, encodeClaim } from '../ordered/format.js';
 import type { Entry, Position, Ticket } from '../ordered/session.js';
-import { below, bytes, oldestFirst, onlyIf, text } from './link.js';
+import { below, bytes, oldestFirst, onlyIf, text } from './keys.js';
 import type { EtcdSession } from './session.js';
 
 /**
@@ -89,7 +89,7 @@ export class EtcdTicket implements Ticket {
       kv.txn({ compare: [this.#isOwn()], success }, options),
     );
     const replaced = responses[0]?.response_put.prev_kv?.lease;
-    // The driver may have sent the write twice, and then the record has replaced itself.
+    // The write may have been sent twice, and then the record has replaced itself.
     if (replaced && replaced !== lease) await link.revoke(replaced);
     return succeeded;
   }
