@@ -1,4 +1,5 @@
 import { ClosedError } from '../base/errors.js';
+import { Postponer } from '../rebuild-lock/core/postponer.js';
 import { type CacheStats, Reporter } from './events.js';
 import { Breakers } from './flight/breakers.js';
 import { type Call, Caller } from './flight/caller.js';
@@ -29,6 +30,7 @@ export class Core implements Host {
   readonly writes = new Writes(this);
   readonly failures = new Failures();
   readonly pacer = new Pacer();
+  readonly postponer = new Postponer();
   /** The ids of the loader that is on the stack right now. */
   loading: readonly string[] | undefined;
   #closing: Promise<void> | undefined;

@@ -1,6 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { LazyAbort } from '../../base/abort.js';
 import { ignore } from '../../base/errors.js';
+import { POSTPONE_MS, type Postponed } from '../../rebuild-lock/core/postponer.js';
 import type { Core } from '../core.js';
 import { LoadTimeoutError } from '../errors.js';
 import type { LoadOutcome } from '../events.js';
@@ -27,7 +28,8 @@ export class Load {
   readonly #caller: Caller;
   readonly #id = ++loadsStarted;
   readonly #startedAt = performance.now();
-  readonly #timer: NodeJS.Timeout;
+  readonly #postponed: Postponed | undefined;
+  #timer: NodeJS.Timeout | undefined;
   #resolve: ((loaded: Loaded) => void) | undefined = ignore;
 
   constructor(core: Core, caller: Caller) {
@@ -37,7 +39,8 @@ export class Load {
     this.ended = new Promise((resolve) => {
       this.#resolve = resolve;
     });
-    this.#timer = setTimeout(Load.#onTimeout, loadTimeoutMs, this).unref();
+    if (loadTimeoutMs > POSTPONE_MS) this.#postponed = core.postponer.add(() => this.#setTimer());
+    else this.#setTimer();
   }
 
   /** `ids` are the keys that it loads, which it must not ask the cache for. */
@@ -65,9 +68,12 @@ export class Load {
     this.abort.abort(reason);
   }
 
-  static #onTimeout(load: Load): void {
-    const { key, settings } = load.#caller.call;
-    load.cancel('timeout', new LoadTimeoutError(key, settings.loadTimeoutMs, load.hadJoiners));
+  #setTimer(): void {
+    const { key, settings } = this.#caller.call;
+    const timeOut = (): void =>
+      this.cancel('timeout', new LoadTimeoutError(key, settings.loadTimeoutMs, this.hadJoiners));
+    const leftMs = Math.max(0, Math.ceil(this.#startedAt + settings.loadTimeoutMs - performance.now()));
+    this.#timer = setTimeout(timeOut, leftMs).unref();
   }
 
   #announce(): AsyncResource {
@@ -96,7 +102,8 @@ export class Load {
     const resolve = this.#resolve;
     if (resolve === undefined) return;
     this.#resolve = undefined;
-    clearTimeout(this.#timer);
+    if (this.#timer) clearTimeout(this.#timer);
+    else if (this.#postponed) this.#core.postponer.cancel(this.#postponed);
     resolve({ outcome, result, link: this.link });
 
     const { reporter, breakers } = this.#core;

@@ -37,13 +37,20 @@ export class Rebuild implements Watched {
   }
 
   async run(): Promise<void> {
-    const { config, pacer, journal } = this.#core;
-    const watchdog = this.#lease && new Watchdog(this, config.leaseMs, this.#lease.requestedAt);
+    const { config, pacer, postponer, journal } = this.#core;
+    const lease = this.#lease;
+    let watchdog = undefined as Watchdog | undefined;
+    const watching =
+      lease &&
+      postponer.add(() => {
+        watchdog = new Watchdog(this, config.leaseMs, lease.requestedAt);
+      });
     const loaded = await this.#startLoad();
     const endedAt = journal.moment();
     const turn = pacer.turn();
     if (turn) await turn;
-    watchdog?.stop();
+    if (watchdog) watchdog.stop();
+    else if (watching) postponer.cancel(watching);
     if (loaded.outcome !== 'success') return this.#endWithError(loaded);
 
     const { key, settings, tags } = this.#winner.call;

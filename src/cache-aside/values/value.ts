@@ -44,7 +44,8 @@ export class Value {
     if (first !== TAKEN && !share) return first;
 
     const text = this.#text as Encoded;
-    this.tree = share ? freeze(first === TAKEN ? this.#codec.decode(text) : first) : JSON.parse(text.json);
+    // Not `first`: V8 gives each frozen copy of a spread a shape of its own, and every access to it is then slow.
+    this.tree = share ? freeze(this.#codec.decode(text)) : JSON.parse(text.json);
     this.copy = share ? same : this.#codec.plan(this.tree);
     this.#text = undefined;
     return this.copy(this.tree);
