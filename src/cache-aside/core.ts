@@ -54,7 +54,7 @@ export class Core implements Host {
     const now = performance.now();
     if (!this.memory?.isHit(entry, now)) return undefined;
     if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - entry.facts.storedAt);
-    else this.reporter.calls.memory++;
+    else this.reporter.count(settings.name, 'memory');
     return entry;
   }
 

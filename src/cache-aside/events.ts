@@ -70,6 +70,9 @@ export interface CacheStats {
   contended: ContendedKey[];
 }
 
+/** Counts one call. It must not throw. */
+type Tally = (name: string, source: Source) => void;
+
 /** Keeps the counters and tells the listeners. */
 export class Reporter extends Emitter<CacheEvents> {
   readonly calls: CacheStats['calls'] = { memory: 0, redis: 0, loaded: 0, joined: 0, stale: 0, fallback: 0, bypass: 0 };
@@ -77,6 +80,7 @@ export class Reporter extends Emitter<CacheEvents> {
   readonly contention = new Contention();
   refusedCommits = 0;
   storeErrors = 0;
+  #tallies: readonly Tally[] | undefined;
 
   constructor() {
     super(['result', 'loadStart', 'load', 'wait', 'commitRefused', 'decodeError', 'storeError', 'link', 'breaker']);
@@ -87,14 +91,27 @@ export class Reporter extends Emitter<CacheEvents> {
     return call.onResult !== undefined || this.listeners.result !== undefined;
   }
 
+  /** For the metrics adapters, which hear of every hit: building a `result` event would slow one by a sixth. */
+  onCount(tally: Tally): () => void {
+    this.#tallies = [...(this.#tallies ?? []), tally];
+    return () => {
+      this.#tallies = this.#tallies?.filter((other) => other !== tally);
+    };
+  }
+
+  count(name: string, source: Source): void {
+    if (source === 'memory') this.calls.memory++;
+    else this.calls[source]++;
+    if (this.#tallies !== undefined) for (const tally of this.#tallies) tally(name, source);
+  }
+
   result(
     key: string,
     call: { name: string; onResult?(result: ResultInfo): void },
     source: Source,
     ageMs: number,
   ): void {
-    if (source === 'memory') this.calls.memory++;
-    else this.calls[source]++;
+    this.count(call.name, source);
     if (call.onResult !== undefined) this.tell(call.onResult, { source, ageMs });
     const listeners = this.listeners.result;
     if (listeners === undefined) return;

@@ -1,4 +1,5 @@
 import type { Cache } from '../../cache-aside/api.js';
+import { internalsOf } from '../../cache-aside/cache.js';
 import type { BreakerState, CacheStats, LoadOutcome, Source, WaitOutcome } from '../../cache-aside/events.js';
 import { CACHE, type Client, type Labels, type Observe } from './definitions.js';
 import { Family, type Namespace } from './family.js';
@@ -55,7 +56,7 @@ export function cacheMetrics(client: Client): (cache: Cache, maxNames: number) =
 
 function countByName(cache: Cache, { names }: Space, maxNames: number): Stop[] {
   return [
-    cache.on('result', ({ name, source }) => {
+    internalsOf(cache).core.reporter.onCount((name, source) => {
       const { calls } = names.row(name, maxNames);
       // Every hit comes through here, and a computed property is the slower way.
       if (source === 'memory') calls.memory++;

@@ -1,6 +1,7 @@
 import { UsageError } from '../../base/errors.js';
 import { applyOptions, type Check, type Checks, invalidOption, wholeNumber } from '../../base/options.js';
 import type { Cache } from '../../cache-aside/api.js';
+import { internalsOf } from '../../cache-aside/cache.js';
 import type { Locks } from '../../rebuild-lock/locks.js';
 
 /** What to watch. Give either part, or both. */
@@ -26,7 +27,7 @@ export function withMethod<Source>(method: keyof Source, expected: string): Chec
 }
 
 const CHECKS: Checks<MetricsOptions> = {
-  cache: withMethod<Cache>('getOrRebuild', 'the result of createCache()'),
+  cache: (value) => internalsOf(value) && (value as Cache),
   locks: withMethod<Locks>('withLock', 'the result of createLocks()'),
   maxNames: wholeNumber(1, 10_000),
 };

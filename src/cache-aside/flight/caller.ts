@@ -85,7 +85,7 @@ export class Caller {
     const reporter = this.#reporter;
     letExit();
     this.#resolve(value);
-    if (!reporter.isHeard(settings)) reporter.calls[source]++;
+    if (!reporter.isHeard(settings)) reporter.count(settings.name, source);
     else this.context.runInAsyncScope(reporter.result, reporter, key, settings, source, ageMs);
   }
 }
