@@ -4,11 +4,13 @@ import type { Core } from '../core.js';
 import type { Caller } from './caller.js';
 import { Load, type Loaded } from './load.js';
 
+type Linked = Pick<Load, 'link'>;
+
 /** The loader of one `getOrRebuildMany` call. Each key has its own flight; the keys that they win are loaded together. */
 export class Batch {
   readonly #core: Core;
   readonly #loader: BatchLoader<unknown>;
-  #won: { caller: Caller; resolve(loaded: Loaded): void }[] = [];
+  #won: { caller: Caller; waiters: Linked; resolve(loaded: Loaded): void }[] = [];
   /** Flights that are asking Redis, and may win in a moment. Those that wait for others do not hold the batch up. */
   #undecided = 0;
   readonly #running = new Set<Load>();
@@ -25,9 +27,9 @@ export class Batch {
     if (this.#undecided === 0) queueMicrotask(() => this.#start());
   }
 
-  load(caller: Caller): Promise<Loaded> {
+  load(caller: Caller, waiters: Linked): Promise<Loaded> {
     if (this.#undecided === 0 && this.#won.length === 0) queueMicrotask(() => this.#start());
-    return new Promise((resolve) => this.#won.push({ caller, resolve }));
+    return new Promise((resolve) => this.#won.push({ caller, waiters, resolve }));
   }
 
   cancel(outcome: 'closed', reason: Error): void {
@@ -54,6 +56,7 @@ export class Batch {
         undefined,
       );
     }
+    for (const { waiters } of won) waiters.link = load.link;
     const loaded = await load.ended;
     this.#running.delete(load);
     for (const { caller, resolve } of won) {

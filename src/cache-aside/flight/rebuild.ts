@@ -123,7 +123,7 @@ export class Rebuild implements Watched {
 
   #startLoad(): Promise<Loaded> {
     const { id, key, loader, settings } = this.#winner.call;
-    if (loader instanceof Batch) return loader.load(this.#winner);
+    if (loader instanceof Batch) return loader.load(this.#winner, this.#waitlist);
     const load = new Load(this.#core, this.#winner);
     this.#load = load;
     load.run([id], loader, new Context(key, load.abort, this.#waitlist, settings.shareValues));
