@@ -1,9 +1,11 @@
 // needs: redis, openssl
 // The same round of two caches on every way to run and to reach Redis.
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import slotOf from 'cluster-key-slot';
 import { createCache } from 'herdgate';
 import * as ioredis6 from 'ioredis';
@@ -12,7 +14,7 @@ import { afterAll, beforeAll, describe, type TestContext, test, vi } from 'vites
 import { gatedLoader } from '../support/gate.js';
 import { startProxy } from '../support/proxy.js';
 import { startCluster, startRedis, startSentinel } from '../support/redis.js';
-import { freePort, program, tempDir, until } from '../support/server.js';
+import { adopt, freePort, program, tempDir, until } from '../support/server.js';
 import { isHealthy } from './health.js';
 import { PATIENT } from './scene.js';
 
@@ -227,4 +229,21 @@ test('a frozen Cluster node is no outage for the keys of the others', async (con
   await sleep(2200);
   cluster.nodes[0].thaw();
   context.expect(outages).toEqual([]);
+});
+
+test('a process that closes its caches on frozen servers exits by itself', async (context) => {
+  const targets = JSON.stringify({ url: server.url, seeds: cluster.seeds, sentinel: group.options });
+  const script = fileURLToPath(new URL('closing-app.ts', import.meta.url));
+  const app = adopt(
+    spawn(process.execPath, ['--import', 'tsx', script, targets], { stdio: ['pipe', 'pipe', 'inherit'] }),
+  );
+  const exited = once(app, 'exit');
+  await Promise.race([once(app.stdout, 'data'), exited]);
+  const frozen = [server, group.master, ...cluster.nodes];
+  context.onTestFinished(() => {
+    for (const each of frozen) each.thaw();
+  });
+  for (const each of frozen) each.freeze();
+  app.stdin.end();
+  context.expect(await Promise.race([exited, sleep(15_000, 'still running', { ref: false })])).toEqual([0, null]);
 });

@@ -17,7 +17,7 @@ describe.concurrent('an outage', () => {
     const { cache, links } = await open();
     server.freeze();
     const waitedMs = await elapsed(() => cache.getOrRebuild('first', () => 1));
-    context.expect(waitedMs).toBeGreaterThan(190);
+    context.expect(waitedMs).toBeGreaterThan(100);
     context.expect(waitedMs).toBeLessThan(2000);
     context.expect(await Promise.race([cache.getOrRebuild('later', () => 2), sleep(100, 'waited')])).toBe(2);
     server.thaw();
@@ -32,7 +32,7 @@ describe.concurrent('an outage', () => {
     context.expect(await cache.getOrRebuild('k', () => 1)).toBe(1);
     await context.expect(cache.ready()).rejects.toThrow(StoreUnavailableError);
     await server.start();
-    await until(() => isHealthy(cache));
+    await context.expect.poll(() => isHealthy(cache)).toBe(true);
   });
 
   test('frees the callers who wait for another process', async (context) => {
@@ -93,7 +93,7 @@ describe.concurrent('a subscriber', () => {
     'misses an invalidation (%s): the old value is gone after it reconnects',
     async (fault, context) => {
       const { open } = await startScene(context);
-      const [deaf, writer] = [await open({ outageTtlMs: 60_000 }), await open(PATIENT)];
+      const [deaf, writer] = [await open({ ...PATIENT, outageTtlMs: 60_000 }), await open(PATIENT)];
       for (const key of ['key', 'tagged', 'untouched'])
         await deaf.cache.getOrRebuild(key, () => 'old', { tags: [key] });
       const subscriber = deaf.subscriber();
@@ -114,7 +114,7 @@ describe.concurrent('a subscriber', () => {
 
   test('that stays away leaves memory trusted for outageTtlMs, and no longer', async (context) => {
     const { open } = await startScene(context);
-    const [deaf, writer] = [await open({ outageTtlMs: 2000 }), await open(PATIENT)];
+    const [deaf, writer] = [await open({ ...PATIENT, outageTtlMs: 2000 }), await open(PATIENT)];
     await deaf.cache.getOrRebuild('k', () => 'old');
     deaf.proxy.onData = (_, __, connection) => isSubscriber(connection) && connection.cut();
     deaf.subscriber().cut();

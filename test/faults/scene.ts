@@ -57,11 +57,14 @@ export async function startScene({ onTestFinished }: TestContext, config: string
 
   async function open(options?: CacheOptions, client?: RedisOptions | 'url') {
     const node = await create(options, client);
-    await until(() => node.cache.ready().then(() => isHealthy(node.cache)));
-    // Redis learns the scripts, so that each later step is one request.
-    await node.cache.getOrRebuild('warm-up', () => 0);
-    await node.cache.set('warm-up', 0);
-    await node.cache.invalidate('warm-up');
+    await until(async () => {
+      await node.cache.ready();
+      // Redis learns the scripts, so that each later step is one request.
+      await node.cache.getOrRebuild('warm-up', () => 0);
+      await node.cache.set('warm-up', 0);
+      await node.cache.invalidate('warm-up');
+      return isHealthy(node.cache);
+    });
     node.links.length = 0;
     return node;
   }

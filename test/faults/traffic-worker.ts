@@ -1,11 +1,11 @@
 // One app process. It runs a cache for each scenario that asks, on a client with default options.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createCache } from 'herdgate';
-import { Cluster, Redis } from 'ioredis';
 import { until } from '../support/server.js';
 import { serve } from '../support/worker.js';
 import { isHealthy } from './health.js';
 
+const { Cluster, Redis } = await import(process.env.CLIENT);
 const KEYS = 12;
 const apps = new Map();
 

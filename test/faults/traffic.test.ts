@@ -12,7 +12,10 @@ let workers: Worker[];
 let scenarios = 0;
 
 beforeAll(async () => {
-  workers = await Promise.all([1, 2, 3].map(() => startWorker(new URL('traffic-worker.ts', import.meta.url))));
+  const file = new URL('traffic-worker.ts', import.meta.url);
+  workers = await Promise.all(
+    ['ioredis', 'ioredis', 'ioredis5'].map((CLIENT) => startWorker(file, { env: { CLIENT } })),
+  );
 });
 afterAll(() => Promise.all(workers.map((worker) => worker.kill())));
 
@@ -115,14 +118,18 @@ test.concurrent('a Cluster moves the slots of busy keys, and of the namespace', 
   await traffic.recovers();
 });
 
-test.concurrent('a Cluster node is frozen', async (context) => {
+test.concurrent.for([
+  { fault: 'frozen', fail: (s) => s.freeze(), heal: (s) => s.thaw() },
+  { fault: 'killed, and restarts empty', fail: (s) => s.kill(), heal: (s) => s.start() },
+])('a Cluster node is $fault', async ({ fail, heal }, context) => {
   const { nodes, seeds } = await started(context, startCluster());
   const traffic = await startTraffic(context, { seeds });
   const node = nodes[Math.floor((slotOf(`${traffic.name}:k0`) * nodes.length) / 16384)];
-  node.freeze();
+  await fail(node);
   await traffic.degrades();
   await sleep(2500);
-  node.thaw();
+  await heal(node);
+  for (const each of nodes) await until(async () => String(await each.call('cluster', 'info')).includes('state:ok'));
   await traffic.recovers();
 });
 
