@@ -47,7 +47,8 @@ async function browse(place: Place): Promise<Round> {
       return lengths.has((body as string).length);
     };
     const requests = paths.map((path) => ({ path }));
-    const load = { url, requests, verifyBody, connections: 32, duration: durationMs / 1000, sampleInt: 20 };
+    // A round must be long enough to hold its share of the full collections that Express causes.
+    const load = { url, requests, verifyBody, connections: 32, duration: (2 * durationMs) / 1000, sampleInt: 20 };
     const { errors, non2xx, mismatches } = await autocannon(load);
     assert.deepEqual({ errors, non2xx, mismatches }, { errors: 0, non2xx: 0, mismatches: 0 });
     assert.equal(await text(loadsUrl), loads, 'The handler ran in a run of hits');
@@ -86,7 +87,7 @@ const common = { server: 'redis', processes: 2, warmUpMs: 1000 } as const;
 export const http: Row[] = [
   {
     name: 'express-hit',
-    work: '`singleFlight` on an Express route: hits on 100 URLs of 2 KB, 32 connections',
+    work: '`singleFlight` on an Express route: hits on 100 URLs of 2 KB, 32 connections, rounds twice as long',
     ...common,
     measures: [rate('requests/s', { ratio: 1.1 })],
     ...field(requests, {
