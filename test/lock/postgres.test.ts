@@ -41,13 +41,13 @@ describe('the PostgreSQL store', () => {
   async function waitBehindProxy(context: TestContext, { deaf = false } = {}) {
     const holder = open(context);
     const { proxy, locks } = await proxied(context, { leaseMs: 600_000 });
-    const seen = { reads: 0, beats: 0, readsAtSecondBeat: 0 };
+    const seen = { reads: 0, beats: 0 };
     const listeners = () => [...proxy.connections].filter(({ opening }) => opening.includes('LISTEN'));
     proxy.onData = (direction, chunk, connection) => {
       if (direction === 'request' && chunk.includes('LEFT JOIN')) seen.reads++;
       if (direction === 'request' || !listeners().includes(connection) || !chunk.includes('herdgate_beat')) return;
       if (deaf) connection.hold();
-      if (++seen.beats === 2) seen.readsAtSecondBeat = seen.reads;
+      seen.beats++;
     };
     const lease = await holder.acquire('k');
     const waiting = locks.withLock('k', () => 'in');
@@ -58,10 +58,12 @@ describe('the PostgreSQL store', () => {
   test('a waiter does not poll, and is handed the lock', async (context) => {
     const { lease, waiting, seen } = await waitBehindProxy(context);
     await until(() => seen.beats >= 3);
+    const before = seen.reads;
+    await until(() => seen.beats >= 4);
     await lease.release();
     context.expect(await waiting).toBe('in');
     // The one read is that of its release.
-    context.expect(seen.reads - seen.readsAtSecondBeat).toBe(1);
+    context.expect(seen.reads - before).toBe(1);
   });
 
   test.for(['cut', 'hold'] as const)('a hand-over that is lost (%s) costs time only', async (fault, context) => {

@@ -58,11 +58,11 @@ export class PostgresListener implements Listener {
     client.on('end', drop);
     client.on('notification', ({ channel, payload }) => {
       if (channel === CHANNEL) this.#waiters.handOver(payload);
-      else if (channel === this.#beatChannel && client === this.#client) this.#onBeat();
+      else if (channel === this.#beatChannel && client === this.#client) this.#onBeat(client).catch(drop);
     });
     client
       .connect()
-      .then(() => client.query(`LISTEN ${CHANNEL}; LISTEN "${this.#beatChannel}"`))
+      .then(() => client.query(`LISTEN "${this.#beatChannel}"`))
       .then(() => this.#beat(), drop);
     client.unref?.();
   }
@@ -83,9 +83,12 @@ export class PostgresListener implements Listener {
     this.#beating = false;
   }
 
-  #onBeat(): void {
+  async #onBeat(client: Client): Promise<void> {
     this.#missedBeats = this.#failures = 0;
     if (this.#live) return;
+    // Only now: a pooler would keep this on a server connection, and log a warning for every hand-over.
+    await client.query(`LISTEN ${CHANNEL}`);
+    if (client !== this.#client) return;
     this.#live = true;
     // A hand-over from before LISTEN can be missing from an answer that is still on its way.
     this.#waiters.wakeAll();
