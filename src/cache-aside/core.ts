@@ -1,5 +1,5 @@
 import { ClosedError } from '../base/errors.js';
-import { Postponer } from '../rebuild-lock/core/postponer.js';
+import { Postponer } from '../base/postponer.js';
 import { type CacheStats, Reporter } from './events.js';
 import { Breakers } from './flight/breakers.js';
 import { type Call, Caller } from './flight/caller.js';

@@ -1,4 +1,4 @@
-import { ChurnMap } from '../../rebuild-lock/core/churn-map.js';
+import { ChurnMap } from '../../base/churn-map.js';
 import type { Core } from '../core.js';
 import type { Reading } from '../redis/reader.js';
 import type { Entry } from '../tiers/entry.js';

@@ -1,7 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { LazyAbort } from '../../base/abort.js';
 import { ignore } from '../../base/errors.js';
-import { POSTPONE_MS, type Postponed } from '../../rebuild-lock/core/postponer.js';
+import { POSTPONE_MS, type Postponed } from '../../base/postponer.js';
 import type { Core } from '../core.js';
 import { LoadTimeoutError } from '../errors.js';
 import type { LoadOutcome } from '../events.js';

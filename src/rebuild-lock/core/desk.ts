@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { ChurnMap } from '../../base/churn-map.js';
 import { ClosedError, UsageError } from '../../base/errors.js';
 import { escapeKey } from '../../base/escape.js';
 import { LockTimeoutError } from '../errors.js';
 import type { LockStore, StoredLock } from '../store.js';
-import { ChurnMap } from './churn-map.js';
 import { HeldLease } from './held-lease.js';
 import { Ledger } from './ledger.js';
 import { Line } from './line.js';

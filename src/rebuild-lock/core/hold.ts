@@ -1,12 +1,12 @@
 import type { LazyAbort } from '../../base/abort.js';
 import { UsageError } from '../../base/errors.js';
+import type { Postponed } from '../../base/postponer.js';
 import { LockLostError } from '../errors.js';
 import { type RenewalOutcome, Watchdog, type Watched } from '../lease/watchdog.js';
 import type { Grant } from '../store.js';
 import type { Bid } from './bid.js';
 import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';
-import type { Postponed } from './postponer.js';
 
 /** The local queue of a key, as a holder sees it. */
 export interface Seat {

@@ -1,9 +1,9 @@
+import { Postponer } from '../../base/postponer.js';
+import { Roster } from '../../base/roster.js';
 import { backoffMs } from '../lease/sleeper.js';
 import type { Claim, LockStore } from '../store.js';
 import type { Hold } from './hold.js';
 import { Monitor } from './monitor.js';
-import { Postponer } from './postponer.js';
-import { Roster } from './roster.js';
 import type { Waiter } from './waiter.js';
 
 /** What one `Locks` has in its store: every claim from its first request until the store has let go of it. */

@@ -1,6 +1,6 @@
+import type { ChurnMap } from '../../base/churn-map.js';
 import type { Grant } from '../store.js';
 import { Bid } from './bid.js';
-import type { ChurnMap } from './churn-map.js';
 import { Hold, type Seat } from './hold.js';
 import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';

@@ -1,9 +1,9 @@
 import { onAbort } from '../../base/abort.js';
 import { keepAlive, letExit } from '../../base/keep-alive.js';
+import { POSTPONE_MS, type Postponed } from '../../base/postponer.js';
 import type { Hold } from './hold.js';
 import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';
-import { POSTPONE_MS, type Postponed } from './postponer.js';
 
 /** A waiter's place in the local queue of one key. */
 export interface Place {
