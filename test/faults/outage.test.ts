@@ -60,6 +60,18 @@ describe.concurrent('an outage', () => {
     await until(async () => (await server.call('exists', 'hg:{app:k}:c')) === 0, 10_000);
   });
 
+  test('of the reply to a commit gives no expired value to a caller who came meanwhile', async (context) => {
+    const { open } = await startScene(context);
+    const { cache, holdReplyTo } = await open({ ...PATIENT, ttlMs: 50 });
+    const holding = holdReplyTo('"old"');
+    const early = cache.getOrRebuild('k', () => 'old');
+    const connection = await holding;
+    await sleep(60);
+    const late = cache.getOrRebuild('k', () => 'new');
+    connection.resume();
+    context.expect([await early, await late]).toEqual(['old', 'new']);
+  });
+
   test.for([{}, 'url'] as const)('does not hold up close(), on %j', async (client, context) => {
     const { server, open } = await startScene(context);
     const { cache } = await open({}, client);

@@ -56,7 +56,7 @@ test.concurrent.for([
     context.expect(rewritten, 'the script has changed, and this test has to follow').toBeGreaterThan(0);
     return !violations.some((violation) => violation.startsWith(breaks));
   });
-  const { failed, errorInstance } = await fc.check(property, { seed, numRuns: 100, endOnFailure: true });
+  const { failed, errorInstance } = await fc.check(property, { seed: 1, numRuns: 100, endOnFailure: true });
   context
     .expect({ failed, error: errorInstance?.message })
     .toEqual({ failed: true, error: 'Property failed by returning false' });

@@ -149,7 +149,9 @@ export class Rebuild implements Watched {
     }
     // A caller who began before the load did cannot have seen the write that overruled it. The others go again.
     const mayBeOld = isOverruled || (!version && journal.predatesGap(since));
-    this.#waitlist.deliver(entry, 'joined', Math.min(mayBeOld ? since : EVER, ttlMs > 0 ? EVER : endedAt));
+    // The commit's reply can take longer than the TTL.
+    const freshUntil = ttlMs > 0 ? entry.expiresAt : endedAt;
+    this.#waitlist.deliver(entry, 'joined', Math.min(mayBeOld ? since : EVER, freshUntil));
     this.#waitlist.stopWaiting();
     memory?.settle(id, entry);
   }
