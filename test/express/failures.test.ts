@@ -108,7 +108,7 @@ describe.each([
 
   test.each([
     [{ waitMs: 50 }, 'wait-timeout'],
-    [{ loadTimeoutMs: 1000 }, 'load-timeout'],
+    [{ loadTimeoutMs: 2000 }, 'load-timeout'],
   ])('with %o a hung leader means a 503 for the waiters, and keeps its own response', async (options, detail) => {
     const { herd } = await route(1, options);
     const { res, leader, waiters } = await herd();

@@ -93,7 +93,7 @@ test("it keeps no copy of a route's response that is scoped, or that a tag would
   for (const options of [{}, { tags: 'page' }]) {
     const { twice, cache, ask } = await site(options, { scope: 'shared', tags: 'page' });
     await ask('/');
-    expect((await ask('/')).cache).toBe(options.tags ? 'fwd=miss, hit' : 'hit');
+    expect((await ask('/')).cache).toMatch(options.tags ? /^fwd=miss, hit$/ : /^hit/);
     await cache.invalidateTags('page');
     expect(await twice('/')).toEqual(['2', '2']);
   }

@@ -76,7 +76,7 @@ export class Exchange {
       const outcome = entry.take(true) as Outcome;
       const other = this.#otherVariant(outcome);
       if (other === undefined) {
-        this.#answer(outcome, performance.now() - entry.facts.storedAt, HIT);
+        this.#answer(outcome, performance.now() - entry.storedAt, HIT);
         return;
       }
       id = `${this.target.id}\n${other}`;
@@ -121,7 +121,7 @@ export class Exchange {
       if (entry === undefined || outcome?.kind !== 'response') break;
       const other = this.#otherVariant(outcome);
       if (other === undefined) {
-        const ageMs = performance.now() - entry.facts.storedAt;
+        const ageMs = performance.now() - entry.storedAt;
         core.reporter.result(url, settings, core.memory ? 'memory' : 'redis', ageMs);
         this.#answer(outcome, ageMs, HIT);
         return true;

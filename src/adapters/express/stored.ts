@@ -114,7 +114,7 @@ export function store({ request, earlier, head, sent, body, sending, lifeMs }: R
     assumed: [...assumed].map((name) => [name, text(earlier[name])]),
     vary,
     variant: variantOf(vary, request),
-    trail: all['cache-status'] === undefined ? '' : `${all['cache-status']}, `,
+    trail: all['cache-status'] === undefined || earlier['cache-status'] !== undefined ? '' : `${all['cache-status']}, `,
     sending,
     ageSeconds: ageOf(all) || 0,
     lifeMs,
