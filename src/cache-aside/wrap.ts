@@ -153,10 +153,21 @@ function keyedArguments(name: string, { key }: Settings, self: unknown, args: un
 
 /** The commonest calls need no JSON. No JSON text begins with a single quote. */
 function scalarText(args: unknown[]): string | undefined {
-  if (args.length !== 1) return args.length === 0 ? '()' : undefined;
+  if (args.length !== 1) return args.length === 0 ? '()' : scalarsText(args);
   const arg = args[0];
   if (typeof arg === 'number') return arg > 0 && arg < Number.POSITIVE_INFINITY ? `(${arg})` : undefined;
   return typeof arg === 'string' && arg.length <= MAX_ARGUMENTS_LENGTH ? `('${arg}')` : undefined;
+}
+
+/** Each string comes after its length, so no text in it can pass for another argument. */
+function scalarsText(args: unknown[]): string | undefined {
+  let text = '(';
+  for (const arg of args) {
+    if (typeof arg === 'string') text += `,${arg.length}'${arg}`;
+    else if (typeof arg === 'boolean' || (typeof arg === 'number' && !Object.is(arg, -0))) text += `,${arg}`;
+    else return undefined;
+  }
+  return text.length <= MAX_ARGUMENTS_LENGTH ? `${text})` : undefined;
 }
 
 function encodeArguments(codec: Codec, name: string, args: unknown[]): Encoded {
