@@ -53,7 +53,7 @@ export class Core implements Host {
     if (entry === undefined) return undefined;
     const now = performance.now();
     if (!this.memory?.isHit(entry, now)) return undefined;
-    if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - entry.facts.storedAt);
+    if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - entry.storedAt);
     else this.reporter.count(settings.name, 'memory');
     return entry;
   }
@@ -141,7 +141,7 @@ export class Core implements Host {
   #serve({ id, key, settings }: Call, entry: Entry, now: number): Promise<unknown> {
     const value = Promise.resolve(entry.take(settings.shareValues));
     this.memory?.settle(id, entry);
-    this.reporter.result(key, settings, now < entry.expiresAt ? 'memory' : 'stale', now - entry.facts.storedAt);
+    this.reporter.result(key, settings, now < entry.expiresAt ? 'memory' : 'stale', now - entry.storedAt);
     return value;
   }
 

@@ -156,6 +156,18 @@ describe('values', () => {
     }
   });
 
+  test('a field that shadows an accessor comes back without running it', async () => {
+    class Account {
+      set password(_) {
+        throw new Error('The setter ran');
+      }
+    }
+    const cache = await suite.open({ types: [Account] });
+    await cache.set('k', Object.defineProperty(new Account(), 'password', { value: 'hash', enumerable: true }));
+    const account = await cache.get('k');
+    expect([account instanceof Account, account.password]).toEqual([true, 'hash']);
+  });
+
   test('of a class that this process does not list are a miss', async () => {
     await (await suite.open({ types })).set('k', new User(1));
     const cache = await suite.open();

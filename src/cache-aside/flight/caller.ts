@@ -54,7 +54,7 @@ export class Caller {
       this.fail(error);
       return;
     }
-    this.#succeed(value, source, Math.max(0, now - entry.facts.storedAt));
+    this.#succeed(value, source, Math.max(0, now - entry.storedAt));
   }
 
   /** For a caller with a fallback. */

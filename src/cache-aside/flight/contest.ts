@@ -105,7 +105,7 @@ export class Contest {
     const { standIn, old } = waitlist;
     if (standIn && performance.now() - standIn.startedAt > standIn.call.settings.loadTimeoutMs)
       waitlist.standIn = undefined;
-    if (old) this.#leaveAlone(Math.max(5, old.facts.loadMs / 4));
+    if (old) this.#leaveAlone(Math.max(5, old.loadMs / 4));
     waitlist.startWaiting();
     if (waitlist.candidate === undefined) return AGAIN;
     return { kind: 'wait', pauseMs: this.#vigil.pauseMs(leaseLeftMs, store.connection.liveSince !== undefined) };
@@ -119,8 +119,8 @@ export class Contest {
     const entry = store.reader.handedOver(this.#flight, raw, vigil.offset, 0);
     if (entry === undefined) return AGAIN;
     // The stamps are checked just before a commit, and a tag can be invalidated in between.
-    const beganAt = entry.facts.storedAt - entry.facts.loadMs;
-    const isOverruled = journal.overrules(this.#flight.id, entry.facts.tags, beganAt);
+    const beganAt = entry.storedAt - entry.loadMs;
+    const isOverruled = journal.overrules(this.#flight.id, entry.tags, beganAt);
     this.#waitlist.deliver(entry, 'joined', isOverruled ? beganAt : asOf - vigil.offset);
     this.#waitlist.standIn = undefined;
     this.#waitlist.stopWaiting();

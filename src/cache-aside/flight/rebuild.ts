@@ -139,7 +139,7 @@ export class Rebuild implements Watched {
   #endWithValue(entry: Entry, isOverruled: boolean, endedAt: number): void {
     const { memory, failures, journal, reporter } = this.#core;
     const { id, key, settings } = this.#winner.call;
-    const { ttlMs, version, since } = entry.facts;
+    const { ttlMs, version, since } = entry;
     failures.forget(id);
     if (isOverruled && !version) reporter.commitRefused(key, settings.name);
     if (!isOverruled) {

@@ -220,6 +220,6 @@ export class Waitlist {
 }
 
 function give(caller: Caller, entry: Entry, source: Source, now: number): void {
-  caller.endWait('value', now, entry.facts.link);
+  caller.endWait('value', now, entry.link);
   caller.take(entry, source, now);
 }

@@ -1,12 +1,9 @@
-import type { Redis } from 'ioredis';
-import { ignore } from '../../base/errors.js';
 import { Batcher } from '../../rebuild-lock/redis-link/batcher.js';
-import { sendCommand } from '../../rebuild-lock/redis-link/command.js';
 import { Entry } from '../tiers/entry.js';
 import { Value } from '../values/value.js';
 import type { Connection } from './connection.js';
+import { Fetcher } from './fetcher.js';
 import { ENTRY, parseEntry, type StoredEntry, versionOf } from './format.js';
-import { READ } from './scripts.js';
 import { expiryUnder, type StampList } from './stamps.js';
 
 /** A key to read, and the copy that this process already has, whose value need not be decoded again. */
@@ -32,21 +29,17 @@ export interface Reading {
   sentAt: number;
 }
 
-/** How long a reading of Redis's clock is used. */
-const CLOCK_LIFE_MS = 1000;
-
-/** Reads entries in batches, and turns Redis's times into this process's. No host's wall clock plays a part. */
+/** Reads entries in batches, checks them against their stamps, and turns Redis's times into this process's. */
 export class Reader {
   readonly #connection: Connection;
   readonly #batcher: Batcher<Recipient, never>;
-  /** Redis's clock minus ours. It errs high, so that entries expire early and never late. */
-  #offset = Number.NaN;
-  #clockReadAt = Number.NEGATIVE_INFINITY;
-  #clockSocket: unknown;
+  readonly #fetcher: Fetcher;
 
   constructor(connection: Connection, isTrusted: () => boolean) {
     this.#connection = connection;
+    this.#fetcher = new Fetcher(connection.link);
     this.#batcher = new Batcher(connection.link, {
+      spansSlots: true,
       keyOf: (wanted) => connection.layout.stem(wanted.id) + ENTRY,
       // A write can fail while a read waits in the queue.
       send: (batch) => (isTrusted() ? this.#send(batch) : withoutRedis(batch)),
@@ -68,30 +61,18 @@ export class Reader {
     const { link, layout, journal, stamps, reporter } = this.#connection;
     const sentAt = journal.moment();
     const keys = batch.map((wanted) => layout.stem(wanted.id) + ENTRY);
+    const clock = this.#fetcher.clockOf(keys[0] as string);
     let values: (string | null)[];
-    let offset: number;
     let stamp: string | undefined;
     try {
       if (link.client.isCluster) {
-        // Each node has its own clock, and the stamp its own slot. A script also keeps `scaleReads` off the replicas.
-        const stampRead = stamps.read([]);
-        stampRead.catch(ignore);
-        [values, offset] = await this.#readWithClock(keys, Number.NaN);
-        stamp = (await stampRead)[0]?.version;
+        // The namespace's stamp may be on another node.
+        let found: StampList;
+        [values, found] = await Promise.all([this.#fetcher.fetch(keys, clock, sentAt), stamps.read([])]);
+        stamp = found[0]?.version;
       } else {
         keys.push(stamps.namespaceKey);
-        const client = link.client as Redis;
-        if (sentAt - this.#clockReadAt < CLOCK_LIFE_MS && client.stream === this.#clockSocket) {
-          values = await link.send(
-            stamps.namespaceKey,
-            () => sendCommand(client, 'mget', [], keys, []) as Promise<typeof values>,
-          );
-        } else {
-          [values, this.#offset] = await this.#readWithClock(keys, this.#offset);
-          this.#clockReadAt = sentAt;
-          this.#clockSocket = client.stream;
-        }
-        offset = this.#offset;
+        values = await this.#fetcher.fetch(keys, clock, sentAt);
         const raw = values[batch.length];
         stamp = raw?.slice(0, raw.indexOf('|'));
       }
@@ -101,29 +82,10 @@ export class Reader {
     }
     const now = performance.now();
     for (let index = 0; index < batch.length; index++) {
-      this.#answer(
-        batch[index] as Recipient,
-        values[index],
-        { entry: undefined, seen: '', stamp, sentAt },
-        offset,
-        now,
-      );
+      const reading = { entry: undefined, seen: '', stamp, sentAt };
+      this.#answer(batch[index] as Recipient, values[index], reading, clock.offset, now);
     }
     return [];
-  }
-
-  async #readWithClock(keys: string[], lastOffset: number): Promise<[(string | null)[], number]> {
-    const { link } = this.#connection;
-    let writtenAt = 0;
-    const reply = await link.send(keys[0] as string, () => {
-      writtenAt = performance.now();
-      return READ.run(link.client, keys, []);
-    });
-    const [micros, values] = reply as [string, (string | null)[]];
-    const redisNow = Number(micros) / 1000;
-    // A slow reply says little. If the last offset fits it, that one is the closer.
-    const fits = lastOffset >= redisNow - performance.now() && lastOffset <= redisNow - writtenAt;
-    return [values, fits ? lastOffset : redisNow - writtenAt];
   }
 
   #answer(recipient: Recipient, raw: string | null | undefined, reading: Reading, offset: number, now: number): void {
@@ -179,7 +141,7 @@ export class Reader {
   #decode({ key, known }: Wanted, stored: StoredEntry, offset: number, since: number): Entry | undefined {
     const { version, ttlMs, keepMs, tags, link } = stored;
     try {
-      const value = known?.facts.version === version ? known.value : new Value(this.#connection.codec, stored);
+      const value = known?.version === version ? known.value : new Value(this.#connection.codec, stored);
       const loadMs = stored.storedAt - stored.beganAt;
       return new Entry(value, {
         version,

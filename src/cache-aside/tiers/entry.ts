@@ -21,7 +21,7 @@ export interface EntryFacts {
 const DRAW_SPAN = 4;
 
 /** A value with its freshness, as this process knows it. */
-export class Entry {
+export class Entry implements EntryFacts {
   // A hit reads these four fields and nothing else. With many keys, each further object would be a CPU cache miss.
   /** While the journal has this version and until this time, the entry is a hit with no further check. */
   hitVersion = -1;
@@ -31,7 +31,14 @@ export class Entry {
   #tree: unknown;
 
   readonly value: Value;
-  readonly facts: EntryFacts;
+  readonly version: string;
+  readonly since: number;
+  readonly storedAt: number;
+  readonly ttlMs: number;
+  readonly keepMs: number;
+  readonly loadMs: number;
+  readonly tags: readonly string[];
+  readonly link: string | undefined;
   expiresAt: number;
   /** No rebuild of it is started before this, unless a caller needs one. */
   refreshAfter: number;
@@ -42,7 +49,14 @@ export class Entry {
 
   constructor(value: Value, facts: EntryFacts) {
     this.value = value;
-    this.facts = facts;
+    this.version = facts.version;
+    this.since = facts.since;
+    this.storedAt = facts.storedAt;
+    this.ttlMs = facts.ttlMs;
+    this.keepMs = facts.keepMs;
+    this.loadMs = facts.loadMs;
+    this.tags = facts.tags;
+    this.link = facts.link;
     this.expiresAt = facts.storedAt + facts.ttlMs;
     this.checkedAt = facts.since;
     this.refreshAfter = this.expiresAt - Math.min(this.#leadMs() + DRAW_SPAN * facts.loadMs, facts.ttlMs / 2);
@@ -59,13 +73,13 @@ export class Entry {
 
   /** Whether a caller who accepts `staleMs` of staleness may have it. */
   serves(now: number, staleMs: number): boolean {
-    return now < this.expiresAt + Math.min(staleMs, this.facts.keepMs);
+    return now < this.expiresAt + Math.min(staleMs, this.keepMs);
   }
 
   /** XFetch: the chance that a call is elected to rebuild grows as expiry nears, and faster for a slow load. */
   elects(now: number): boolean {
     if (now < this.refreshAfter) return false;
-    return now - this.facts.loadMs * Math.log(Math.random()) >= this.expiresAt - this.#leadMs();
+    return now - this.loadMs * Math.log(Math.random()) >= this.expiresAt - this.#leadMs();
   }
 
   expire(at: number): void {
@@ -76,6 +90,6 @@ export class Entry {
 
   /** With this little time left every call is elected, so that the rebuild can end before the entry does. */
   #leadMs(): number {
-    return 2 * this.facts.loadMs + Math.min(50, this.facts.ttlMs / 10);
+    return 2 * this.loadMs + Math.min(50, this.ttlMs / 10);
   }
 }

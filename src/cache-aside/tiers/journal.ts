@@ -105,7 +105,7 @@ export class Journal {
   /** Applies the marks to an entry, which may expire it. False if one of them removed it. */
   check(entry: Entry): boolean {
     if (!survives(entry, this.#everything)) return false;
-    const { tags } = entry.facts;
+    const { tags } = entry;
     if (tags.length > 0 && !survives(entry, this.#forgottenTags)) return false;
     for (const tag of tags) if (!survives(entry, this.#tags.peek(tag))) return false;
     entry.checkedAt = this.#last;
@@ -118,14 +118,14 @@ export class Journal {
   }
 
   /** Until when an entry may be used without asking Redis. */
-  trustedUntil({ facts }: Entry): number {
+  trustedUntil(entry: Entry): number {
     const { hearing } = this;
     if (hearing === undefined) return Number.POSITIVE_INFINITY;
     const isLive = hearing.liveSince !== undefined;
-    const predatesGap = this.predatesGap(facts.since);
+    const predatesGap = this.predatesGap(entry.since);
     if (predatesGap && isLive) return 0;
-    if (facts.version === '') return facts.storedAt + this.#outageTtlMs;
-    const confirmedAt = predatesGap ? facts.since : Math.max(facts.since, hearing.heardAt);
+    if (entry.version === '') return entry.storedAt + this.#outageTtlMs;
+    const confirmedAt = predatesGap ? entry.since : Math.max(entry.since, hearing.heardAt);
     // Bounded even when live, for a process that was suspended and has yet to notice what it missed.
     return confirmedAt + (isLive ? Math.max(this.#outageTtlMs, NOTICE_MS) : this.#outageTtlMs);
   }

@@ -71,8 +71,8 @@ export class Memory {
   }
 }
 
-function bytesOf(id: string, { value, facts }: Entry): number {
-  let bytes = ENTRY_BYTES + id.length + value.bytes;
-  for (const tag of facts.tags) bytes += TAG_BYTES + tag.length;
+function bytesOf(id: string, entry: Entry): number {
+  let bytes = ENTRY_BYTES + id.length + entry.value.bytes;
+  for (const tag of entry.tags) bytes += TAG_BYTES + tag.length;
   return bytes;
 }

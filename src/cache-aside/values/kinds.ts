@@ -95,9 +95,19 @@ function fieldsKind(tag: string, type: Class): Kind {
     const fix = `List it as { name: '${type.name}', type: ${type.name}, encode, decode }`;
     throw new UsageError('INVALID_OPTION', `${type.name} has state outside its public fields. ${fix}`);
   }
+  // Assigning is many times faster than changing a prototype, but would run a setter of the same name as a field.
+  const guarded: string[] = [];
+  for (let holder = type.prototype; holder !== null; holder = Object.getPrototypeOf(holder)) {
+    for (const [name, { writable }] of Object.entries(Object.getOwnPropertyDescriptors(holder))) {
+      if (!writable) guarded.push(name);
+    }
+  }
   return kind(
     tag,
     (instance) => ({ ...instance }),
-    (fields) => Object.setPrototypeOf(fields, type.prototype),
+    (fields) =>
+      guarded.some((name) => Object.hasOwn(fields, name))
+        ? Object.setPrototypeOf(fields, type.prototype)
+        : Object.assign(Object.create(type.prototype), fields),
   );
 }

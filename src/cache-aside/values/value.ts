@@ -14,7 +14,8 @@ export class Value {
   copy: Copy | undefined = undefined;
   tree: unknown = undefined;
   readonly #codec: Codec;
-  #text: Encoded | undefined;
+  readonly #tagged: boolean;
+  #json: string | undefined;
   #first: unknown;
   #bytes: number | undefined;
 
@@ -22,7 +23,10 @@ export class Value {
   constructor(codec: Codec, text: Encoded) {
     this.length = text.json.length;
     this.#codec = codec;
-    this.#text = text;
+    this.#tagged = text.tagged;
+    this.#json = text.json;
+    // JSON.stringify leaves its result in pieces. Reading it makes V8 join them, and the memory tier keeps one string.
+    text.json.charCodeAt(0);
     const { tree } = text;
     text.tree = undefined;
     this.#first = tree === undefined ? codec.decode(text) : codec.plan(tree)(tree);
@@ -31,7 +35,7 @@ export class Value {
   /** An estimate of the heap that it holds. */
   get bytes(): number {
     // A character takes one byte or two.
-    if (this.#text) return Math.ceil(this.length * 1.4);
+    if (this.#json !== undefined) return Math.ceil(this.length * 1.4);
     this.#bytes ??= sizeOf(this.tree);
     return this.#bytes;
   }
@@ -43,11 +47,11 @@ export class Value {
     this.#first = TAKEN;
     if (first !== TAKEN && !share) return first;
 
-    const text = this.#text as Encoded;
+    const text = { json: this.#json as string, tagged: this.#tagged };
     // Not `first`: V8 gives each frozen copy of a spread a shape of its own, and every access to it is then slow.
     this.tree = share ? freeze(this.#codec.decode(text)) : JSON.parse(text.json);
     this.copy = share ? same : this.#codec.plan(this.tree);
-    this.#text = undefined;
+    this.#json = undefined;
     return this.copy(this.tree);
   }
 

@@ -4,6 +4,8 @@ import type { RedisLink } from './link.js';
 export interface Batched<Request, Reply> {
   /** The request's first key, which decides its Cluster slot. */
   keyOf(request: Request): string;
+  /** Its `send` takes keys of different slots, as long as they are on one server. */
+  spansSlots?: boolean;
   /** A smaller limit for requests that keep Redis about as busy as they keep Node. Default 64. */
   maxRequests?: number;
   /** The request's size, where it can be large. */
@@ -12,7 +14,10 @@ export interface Batched<Request, Reply> {
   send(requests: Request[]): Promise<Reply[]>;
 }
 
+type Group = number | string;
+
 interface Batch<Request, Reply> {
+  group: Group;
   requests: Request[];
   resolvers: ((reply: Reply | Promise<never>) => void)[];
   bytes: number;
@@ -28,8 +33,8 @@ const MAX_IN_FLIGHT = 512;
 export class Batcher<Request, Reply> {
   readonly #link: RedisLink;
   readonly #kind: Batched<Request, Reply>;
-  /** By slot: the batch that still takes requests. */
-  readonly #open = new Map<number, Batch<Request, Reply>>();
+  /** By slot or by server: the batch that still takes requests. */
+  readonly #open: Record<Group, Batch<Request, Reply> | undefined> = {};
   #queue: Batch<Request, Reply>[] = [];
   #next = 0;
   #inFlight = 0;
@@ -46,20 +51,24 @@ export class Batcher<Request, Reply> {
 
   /** `add` without a promise. A kind whose `send` answers its requests itself needs no `resolve` either. */
   post(request: Request, resolve?: (reply: Reply | Promise<never>) => void): void {
-    const slot = this.#link.client.isCluster ? this.#link.slot(this.#kind.keyOf(request)) : 0;
-    const batch = this.#open.get(slot) ?? this.#openBatch(slot);
+    const group = this.#link.client.isCluster ? this.#groupOf(this.#kind.keyOf(request)) : 0;
+    const batch = this.#open[group] ?? this.#openBatch(group);
     if (resolve) batch.resolvers.push(resolve);
     batch.requests.push(request);
     batch.bytes += this.#kind.bytesOf?.(request) ?? 0;
     if (batch.requests.length === (this.#kind.maxRequests ?? MAX_REQUESTS) || batch.bytes > MAX_BYTES) {
-      this.#open.delete(slot);
+      this.#open[group] = undefined;
       this.#flush();
     }
   }
 
-  #openBatch(slot: number): Batch<Request, Reply> {
-    const batch = { requests: [], resolvers: [], bytes: 0 };
-    this.#open.set(slot, batch);
+  #groupOf(key: string): Group {
+    return (this.#kind.spansSlots && this.#link.serverOf(key)) || this.#link.slot(key);
+  }
+
+  #openBatch(group: Group): Batch<Request, Reply> {
+    const batch = { group, requests: [], resolvers: [], bytes: 0 };
+    this.#open[group] = batch;
     this.#queue.push(batch);
     this.#schedule();
     return batch;
@@ -86,8 +95,11 @@ export class Batcher<Request, Reply> {
   };
 
   #flush(): void {
-    if (this.#inFlight >= MAX_IN_FLIGHT) return;
-    this.#open.clear();
+    if (this.#link.client.isCluster) this.#link.together(() => this.#sendQueued());
+    else this.#sendQueued();
+  }
+
+  #sendQueued(): void {
     while (this.#next < this.#queue.length && this.#inFlight < MAX_IN_FLIGHT) {
       this.#send(this.#queue[this.#next++] as Batch<Request, Reply>);
     }
@@ -97,7 +109,9 @@ export class Batcher<Request, Reply> {
     }
   }
 
-  #send({ requests, resolvers }: Batch<Request, Reply>): void {
+  #send(batch: Batch<Request, Reply>): void {
+    const { group, requests, resolvers } = batch;
+    if (this.#open[group] === batch) this.#open[group] = undefined;
     const finish = (replyAt: (index: number) => Reply | Promise<never>): void => {
       if (this.#next < this.#queue.length) this.#schedule();
       this.#inFlight -= requests.length;

@@ -1,6 +1,7 @@
 import type { Redis } from 'ioredis';
 import CircuitBreaker from 'opossum';
 import { ignore, StoreUnavailableError } from '../../base/errors.js';
+import { Roster } from '../../base/roster.js';
 import type { Client } from './client.js';
 
 export interface LaneSettings {
@@ -17,10 +18,11 @@ interface Pending {
   /** Set once the command is on the wire. */
   sent: Promise<unknown> | undefined;
   socket: unknown;
+  index: number;
 }
 
 /** How long the first connection may take: DNS, TLS and a Sentinel look-up are no outage. */
-export const CONNECT_BUDGET_MS = 2000;
+const CONNECT_BUDGET_MS = 2000;
 /** Silence is counted in timer ticks, so that a blocked event loop counts as one tick however long it lasted. */
 const TICKS_PER_TIMEOUT = 5;
 const READY_POLL_MS = 2;
@@ -34,7 +36,9 @@ export const abandoned = new WeakMap<object, Promise<unknown>>();
 export class Lane {
   readonly #client: Client;
   readonly #settings: LaneSettings;
-  readonly #pending = new Set<Pending>();
+  readonly #pending = new Roster<Pending>();
+  /** Those not yet written, in order. */
+  #parked: Pending[] = [];
   #breaker: CircuitBreaker | undefined;
   #outage: StoreUnavailableError | undefined;
   #ticker: NodeJS.Timeout | undefined;
@@ -55,13 +59,14 @@ export class Lane {
   send<T>(command: () => Promise<T>): Promise<T> {
     if (this.#outage) return Promise.reject(this.#outage);
     return new Promise((resolve, reject) => {
-      const pending: Pending = { command, resolve, reject, sent: undefined, socket: undefined };
+      const pending: Pending = { command, resolve, reject, sent: undefined, socket: undefined, index: 0 };
       if (this.#pending.size === 0) this.#silentTicks = 0;
       this.#pending.add(pending);
       this.#ticker ??= setInterval(() => this.#tick(), this.#settings.timeoutMs / TICKS_PER_TIMEOUT).unref();
       // A command in ioredis's offline queue would still run after we gave up on it, so it waits here instead.
-      if (this.#client.status === 'ready' && this.#readyPoll === undefined) this.#write(pending);
-      else this.#readyPoll ??= setInterval(() => this.#writeIfReady(), READY_POLL_MS);
+      if (this.#client.status === 'ready' && this.#readyPoll === undefined) return this.#write(pending);
+      this.#parked.push(pending);
+      this.#readyPoll ??= setInterval(() => this.#writeIfReady(), READY_POLL_MS);
     });
   }
 
@@ -76,19 +81,19 @@ export class Lane {
     clearInterval(this.#readyPoll);
     this.#readyPoll = undefined;
     this.#silentTicks = 0;
-    for (const pending of this.#pending) if (!pending.sent) this.#write(pending);
+    for (const pending of this.#parked.splice(0)) this.#write(pending);
   }
 
   #write(pending: Pending): void {
     pending.socket = (this.#client as Redis).stream;
     pending.sent = pending.command().then(
       (reply) => {
-        this.#pending.delete(pending);
+        this.#pending.remove(pending);
         this.#heard();
         pending.resolve(reply);
       },
       (cause: Error) => {
-        this.#pending.delete(pending);
+        this.#pending.remove(pending);
         // An error reply (out of memory, read-only) costs no waiting, and other commands may still work.
         if (cause.name === 'ReplyError') this.#heard();
         pending.reject(new StoreUnavailableError(`Redis failed a command: ${cause.message}`, { cause }));
@@ -106,9 +111,9 @@ export class Lane {
   #failDropped(): void {
     const { options, stream } = this.#client as Redis;
     if (options.autoResendUnfulfilledCommands !== false) return;
-    for (const pending of this.#pending) {
+    for (const pending of this.#pending.toArray()) {
       if (!pending.sent || pending.socket === stream) continue;
-      this.#pending.delete(pending);
+      this.#pending.remove(pending);
       pending.reject(new StoreUnavailableError('The connection to Redis was lost'));
     }
   }
@@ -165,11 +170,13 @@ export class Lane {
     clearInterval(this.#ticker);
     clearInterval(this.#readyPoll);
     this.#ticker = this.#readyPoll = undefined;
-    for (const { sent, reject } of this.#pending) {
+    this.#parked = [];
+    for (const pending of this.#pending.toArray()) {
+      const { sent, reject } = pending;
+      this.#pending.remove(pending);
       const error = sent ? new StoreUnavailableError(outage.message) : outage;
       if (sent) abandoned.set(error, sent);
       reject(error);
     }
-    this.#pending.clear();
   }
 }

@@ -60,10 +60,26 @@ export class RedisLink {
     return this.client.isCluster ? slotOf(this.keyPrefix + key) : 0;
   }
 
+  /** The address of the Cluster node that holds `key`. Empty without Cluster, and before it is known. */
+  serverOf(key: string): string {
+    return isCluster(this.client) ? (this.client.slots[this.slot(key)]?.[0] ?? '') : '';
+  }
+
+  /** Has the commands that `send` makes reach each Cluster node in one write. Keys in different slots need one each. */
+  together(send: () => void): void {
+    const sockets = isCluster(this.client) ? this.client.nodes('master').map((node) => node.stream) : [];
+    for (const socket of sockets) socket?.cork();
+    try {
+      send();
+    } finally {
+      for (const socket of sockets) socket?.uncork();
+    }
+  }
+
   /** Sends a command to the server that holds `key`. */
   send<T>(key: string, command: () => Promise<T>): Promise<T> {
     if (this.#closed) return Promise.reject(new StoreUnavailableError('The Redis link is closed'));
-    const server = isCluster(this.client) ? (this.client.slots[this.slot(key)]?.[0] ?? '') : '';
+    const server = this.serverOf(key);
     return (this.#lanes.get(server) ?? this.#openLane(server, key)).send(command);
   }
 
