@@ -71,7 +71,7 @@ function open({ onTestFinished }: TestContext, redis, options = {}) {
 async function round(context: TestContext, connect: () => unknown, hasPubSub = true) {
   const { expect } = context;
   // With pub/sub, only a notice can remove a memory copy in time.
-  const options = { namespace: `app${namespaces++}`, leaseMs: 1500, outageTtlMs: hasPubSub ? 60_000 : 100 };
+  const options = { namespace: `app${namespaces++}`, outageTtlMs: hasPubSub ? 60_000 : 100 };
   const [a, b] = [open(context, connect(), options), open(context, connect(), options)];
   const keys = Array.from({ length: 30 }, (_, index) => `{odd} key:${index}`);
   const tagged = { tags: ['tag'] };
@@ -81,7 +81,7 @@ async function round(context: TestContext, connect: () => unknown, hasPubSub = t
   const first = a.getOrRebuild('slow', slow.load);
   await slow.started;
   const second = b.getOrRebuild('slow', slow.load);
-  await sleep(1700);
+  await sleep(3300);
   slow.finish(new Date(0));
   expect([await first, await second, slow.calls]).toEqual([new Date(0), new Date(0), 1]);
   if (hasPubSub) await until(() => isHealthy(a) && isHealthy(b));
@@ -114,7 +114,7 @@ async function round(context: TestContext, connect: () => unknown, hasPubSub = t
   ]);
 }
 
-vi.setConfig({ maxConcurrency: 12 });
+vi.setConfig({ maxConcurrency: 24 });
 
 const clientOptions = [
   {},
