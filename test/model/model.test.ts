@@ -36,28 +36,32 @@ test.concurrent.for([
     lua: "local entry = '1|' .. micros",
     becomes: "lifeMs = 60000 local entry = '1|' .. string.format('%d', micros + 1e7)",
     breaks: 'no silent staleness',
+    key: 'brief',
   },
-])('without $without, the checker finds a breach of $breaks', async ({ lua, becomes, breaks }, context) => {
-  const server = await startRedis();
-  context.onTestFinished(() => server.stop());
-  let rewritten = 0;
-  // Redis never learns the true script, so each call falls back to sending its text.
-  const tamper = (redis: Redis) => {
-    const send = redis.sendCommand.bind(redis);
-    redis.sendCommand = (command, ...rest) => {
-      const text = command.name === 'eval' && String(command.args[0]);
-      if (text) command.args[0] = text.replace(lua, becomes);
-      if (text && command.args[0] !== text) rewritten++;
-      return send(command, ...rest);
+])(
+  'without $without, the checker finds a breach of $breaks',
+  async ({ lua, becomes, breaks, key = 'plain' }, context) => {
+    const server = await startRedis();
+    context.onTestFinished(() => server.stop());
+    let rewritten = 0;
+    // Redis never learns the true script, so each call falls back to sending its text.
+    const tamper = (redis: Redis) => {
+      const send = redis.sendCommand.bind(redis);
+      redis.sendCommand = (command, ...rest) => {
+        const text = command.name === 'eval' && String(command.args[0]);
+        if (text) command.args[0] = text.replace(lua, becomes);
+        if (text && command.args[0] !== text) rewritten++;
+        return send(command, ...rest);
+      };
     };
-  };
-  const property = fc.asyncProperty(schedules, async (schedule) => {
-    const violations = check(await run(server, schedule, tamper), TERMS);
-    context.expect(rewritten, 'the script has changed, and this test has to follow').toBeGreaterThan(0);
-    return !violations.some((violation) => violation.startsWith(breaks));
-  });
-  const { failed, errorInstance } = await fc.check(property, { seed: 1, numRuns: 100, endOnFailure: true });
-  context
-    .expect({ failed, error: errorInstance?.message })
-    .toEqual({ failed: true, error: 'Property failed by returning false' });
-});
+    const property = fc.asyncProperty(schedules, async (schedule) => {
+      const violations = check(await run(server, { ...schedule, keys: [key] }, tamper), TERMS);
+      context.expect(rewritten, 'the script has changed, and this test has to follow').toBeGreaterThan(0);
+      return !violations.some((violation) => violation.startsWith(breaks));
+    });
+    const { failed, errorInstance } = await fc.check(property, { seed: 1, numRuns: 100, endOnFailure: true });
+    context
+      .expect({ failed, error: errorInstance?.message })
+      .toEqual({ failed: true, error: 'Property failed by returning false' });
+  },
+);
