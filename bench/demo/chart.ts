@@ -66,9 +66,9 @@ export function chart(results: readonly Result[], durationMs: number, setting: s
   const bottom = HEADER + results.length * PANEL - 12;
   const height = bottom + 40;
   const panels = results.map((result, index) => panel(result, HEADER + (index + 1) * PANEL - 12, scale, durationMs));
-  const ticks = [0, 1, 2, 3, 4, 5, 6].map((sixth) => {
-    const seconds = Number(((durationMs * sixth) / 6000).toFixed(2));
-    return `<text x="${LEFT + ((RIGHT - LEFT) * sixth) / 6}" y="${bottom + 22}" text-anchor="middle">${seconds} s</text>`;
+  const ticks = [0, 1, 2, 3, 4].map((quarter) => {
+    const seconds = Number(((durationMs * quarter) / 4000).toFixed(2));
+    return `<text x="${LEFT + ((RIGHT - LEFT) * quarter) / 4}" y="${bottom + 22}" text-anchor="middle">${seconds} s</text>`;
   });
   const title = 'Queries running or queued at the database';
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">

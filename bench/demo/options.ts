@@ -11,7 +11,7 @@ Usage: npm start -- [options]
                         The run works in a schema of its own, and drops it.
   --redis-url <url>     Use this Redis in place of starting redis-server. The run deletes its own keys.
                         With neither, one app process runs in memory.
-  --duration <seconds>  Of each variant. Default 6.
+  --duration <seconds>  Of each variant. Default 4.
   --ttl <seconds>       Of a cached product. Default 1.
   --connections <n>     Concurrent clients. Default 64.
   --chart <file>        Where the SVG of database load goes. Default stampede.svg.
@@ -33,7 +33,7 @@ export function readOptions(args: string[]): Options | undefined {
     options: {
       'database-url': { type: 'string' },
       'redis-url': { type: 'string' },
-      duration: { type: 'string', default: '6' },
+      duration: { type: 'string', default: '4' },
       ttl: { type: 'string', default: '1' },
       connections: { type: 'string', default: '64' },
       chart: { type: 'string', default: 'stampede.svg' },
