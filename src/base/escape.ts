@@ -9,6 +9,11 @@ export function escapeKey(text: string): string {
   return text.replace(UNSAFE, (unit) => `%${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
 
+/** `escapeKey` for a namespace, which a colon then ends. */
+export function escapeNamespace(text: string): string {
+  return escapeKey(text).replaceAll(':', '%003a');
+}
+
 export function unescapeKey(text: string): string {
   return text.replace(/%([0-9a-f]{4})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
 }

@@ -1,7 +1,7 @@
-import { createHash } from 'node:crypto';
 import { describe, UsageError } from '../base/errors.js';
 import { checkFunction, label } from '../base/options.js';
 import type { Wrapped } from './api.js';
+import { encodeArguments, keyedArguments, listText, scalarText, snapshot } from './arguments.js';
 import { isBypassed, runAlone } from './bypass.js';
 import type { Core } from './core.js';
 import { callPrefix, scopePrefix, tagIds } from './keys.js';
@@ -12,8 +12,6 @@ import { Refusal } from './values/pack.js';
 
 type AnyFunction = (...args: unknown[]) => unknown;
 
-/** Longer arguments are keyed by their hash. */
-const MAX_ARGUMENTS_LENGTH = 512;
 const MAX_NAMES = 100_000;
 
 const REMOVE = { keepStale: false, holdMs: 0 };
@@ -54,12 +52,10 @@ export class Wrappers {
       recover ? result.catch((error) => recover(error, self, args)) : result;
 
     function call(self: unknown, args: unknown[]): Promise<unknown> {
-      if (isBypassed(settings))
-        return guard(
-          runAlone(core, name, () => fn.apply(self, args), settings),
-          self,
-          args,
-        );
+      if (isBypassed(settings)) {
+        const alone = runAlone(core, name, () => fn.apply(self, args), settings);
+        return guard(alone, self, args);
+      }
       const keyed = keyedArguments(name, settings, self, args);
       const scalar = scalarText(keyed);
       const encoded = scalar === undefined ? encodeArguments(codec, name, keyed) : undefined;
@@ -137,54 +133,4 @@ export class Wrappers {
     }
     this.#named.set(name, { source, ...keying });
   }
-}
-
-/** What a call is keyed by. `f(1)` and `f(1, undefined)` are the same call. */
-function keyedArguments(name: string, { key }: Settings, self: unknown, args: unknown[]): unknown[] {
-  if (key === undefined) {
-    return args.length === 0 || args.at(-1) !== undefined
-      ? args
-      : args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
-  }
-  const result = key.apply(self, args);
-  if (result !== undefined) return [result];
-  throw new UsageError('INVALID_KEY', `The key function of ${describe(name)} returned undefined`);
-}
-
-/** The commonest calls need no JSON. No JSON text begins with a single quote. */
-function scalarText(args: unknown[]): string | undefined {
-  if (args.length !== 1) return args.length === 0 ? '()' : scalarsText(args);
-  const arg = args[0];
-  if (typeof arg === 'number') return arg > 0 && arg < Number.POSITIVE_INFINITY ? `(${arg})` : undefined;
-  return typeof arg === 'string' && arg.length <= MAX_ARGUMENTS_LENGTH ? `('${arg}')` : undefined;
-}
-
-/** Each string comes after its length, so no text in it can pass for another argument. */
-function scalarsText(args: unknown[]): string | undefined {
-  let text = '(';
-  for (const arg of args) {
-    if (typeof arg === 'string') text += `,${arg.length}'${arg}`;
-    else if (typeof arg === 'boolean' || (typeof arg === 'number' && !Object.is(arg, -0))) text += `,${arg}`;
-    else return undefined;
-  }
-  return text.length <= MAX_ARGUMENTS_LENGTH ? `${text})` : undefined;
-}
-
-function encodeArguments(codec: Codec, name: string, args: unknown[]): Encoded {
-  const encoded = codec.tryEncode(args);
-  if (!(encoded instanceof Refusal)) return encoded;
-  const message = `Cannot key a call of ${describe(name)}: ${encoded.explain('arguments')}, or give a \`key\` function`;
-  throw new UsageError('INVALID_KEY', message, { key: name });
-}
-
-function listText({ json }: Encoded): string {
-  if (json.length <= MAX_ARGUMENTS_LENGTH) return json;
-  return `(#${createHash('sha256').update(json).digest('base64url')})`;
-}
-
-/** Copies the arguments that are data. The others, such as a request or a transaction, are passed as they are. */
-function snapshot(codec: Codec, args: unknown[]): () => unknown[] {
-  const texts = args.map((arg) => (typeof arg === 'object' && arg !== null ? codec.tryEncode(arg) : undefined));
-  return () =>
-    texts.map((text, index) => (text === undefined || text instanceof Refusal ? args[index] : codec.decode(text)));
 }

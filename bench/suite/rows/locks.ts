@@ -122,6 +122,8 @@ export const locks: Row[] = [
     work: 'One lock on Redis that 4 processes want all the time. The peers retry every 1 ms',
     server: 'redis',
     processes: 4,
+    // Each process runs only a few thousand turns a second, so the compiler needs this long to settle.
+    warmUpMs: 4000,
     measures: [
       { unit: 'changes of owner/s', better: 'higher', target: { ratio: 3 }, of: ownerChangesPerSecond },
       { ...rate('locks/s'), name: 'throughput' },

@@ -86,6 +86,7 @@ export class Flight implements Wanted {
     this.wake();
   }
 
+  /** Each round reads Redis, contends for the lease, and then rebuilds or waits. */
   async #run(firstReading: Promise<Reading | undefined> | undefined): Promise<void> {
     const core = this.#core;
     let pending = firstReading;
@@ -115,9 +116,10 @@ export class Flight implements Wanted {
     const { journal, memory, failures } = this.#core;
     if (entry === undefined) return false;
     const now = performance.now();
-    const isFresh = now < entry.expiresAt;
+    const { expiresAt } = entry;
+    const isFresh = now < expiresAt;
     // A write came between the request and its reply. Only callers from before the request may have the entry.
-    if (this.#writtenAt > sentAt || !journal.check(entry) || isFresh !== now < entry.expiresAt) {
+    if (this.#writtenAt > sentAt || !journal.check(entry) || (isFresh && entry.expiresAt !== expiresAt)) {
       if (isFresh) this.waitlist.deliver(entry, 'redis', sentAt);
       // A stale one is worth asking for again, but steady writes must not keep the flight from rebuilding.
       return isFresh || this.#rereads++ < MAX_REREADS;

@@ -1,14 +1,14 @@
-import type { LazyAbort } from '../../base/abort.js';
+import type { Postponed } from '../../base/postponer.js';
 import { Watchdog, type Watched } from '../../rebuild-lock/lease/watchdog.js';
-import type { LoaderContext } from '../api.js';
 import type { Core } from '../core.js';
-import type { Claims, Ending, Lease } from '../redis/claims.js';
+import type { Claims, Committed, Ending, Lease } from '../redis/claims.js';
 import type { Draft } from '../redis/format.js';
 import { lifeOf } from '../settings.js';
 import { Entry } from '../tiers/entry.js';
 import { Value } from '../values/value.js';
 import { Batch } from './batch.js';
 import type { Caller } from './caller.js';
+import { Context } from './context.js';
 import { Load, type Loaded } from './load.js';
 import type { Waitlist } from './waitlist.js';
 
@@ -27,6 +27,8 @@ export class Rebuild implements Watched {
   readonly #lease: Lease | undefined;
   readonly #beganAt: number;
   #load: Load | undefined;
+  #postponed: Postponed | undefined;
+  #watchdog: Watchdog | undefined;
 
   constructor(core: Core, waitlist: Waitlist, winner: Caller, lease: Lease | undefined) {
     this.#core = core;
@@ -37,63 +39,37 @@ export class Rebuild implements Watched {
   }
 
   async run(): Promise<void> {
-    const { config, pacer, postponer, journal } = this.#core;
-    const lease = this.#lease;
-    let watchdog = undefined as Watchdog | undefined;
-    const watching =
-      lease &&
-      postponer.add(() => {
-        watchdog = new Watchdog(this, config.leaseMs, lease.requestedAt);
-      });
+    const { pacer, journal, codec, reporter } = this.#core;
+    this.#startWatchdog();
     const loaded = await this.#startLoad();
     const endedAt = journal.moment();
     const turn = pacer.turn();
     if (turn) await turn;
-    if (watchdog) watchdog.stop();
-    else if (watching) postponer.cancel(watching);
+    this.#stopWatchdog();
     if (loaded.outcome !== 'success') return this.#endWithError(loaded);
 
-    const { key, settings, tags } = this.#winner.call;
     let draft: Draft;
     let value: Value;
     try {
-      const { ttlMs, keepMs } = lifeOf(loaded.result, settings);
-      draft = { text: this.#core.codec.encode(loaded.result, key), ttlMs, keepMs, tags, link: loaded.link };
-      value = new Value(this.#core.codec, draft.text);
+      draft = this.#draftOf(loaded);
+      value = new Value(codec, draft.text);
     } catch (error) {
       // A mistake in the program, which neither an old value nor a fallback should hide.
       return this.#endWithError({ ...loaded, outcome: 'answer', result: error });
     }
 
-    let version = '';
-    let storedAt = endedAt;
+    let committed: Committed | undefined;
     let isRefused = false;
-    if (this.#lease) {
-      // Redis is the judge, since the notice of a write from before the claim can arrive after it.
-      // Only a write that Redis has not got has to be brought to its attention.
-      const overruled = !this.#core.store?.isTrusted && this.#overruledSince(this.#beganAt);
-      try {
-        const committed = await this.#claims.commit(this.#lease, draft, overruled);
-        if (committed) ({ version, sentAt: storedAt } = committed);
-        else isRefused = true;
-      } catch (error) {
-        this.#core.reporter.storeError(error);
+    try {
+      if (this.#lease) {
+        committed = await this.#commit(this.#lease, draft);
+        isRefused = committed === undefined;
       }
+    } catch (error) {
+      reporter.storeError(error);
     }
-    const { ttlMs, keepMs, link } = draft;
-    // Not the time of the commit: the stamps are checked before it, and a tag's notice can arrive in between.
-    const since = version ? endedAt : this.#beganAt;
-    const entry = new Entry(value, {
-      version,
-      since,
-      storedAt,
-      ttlMs,
-      keepMs,
-      loadMs: storedAt - this.#beganAt,
-      tags,
-      link,
-    });
-    this.#endWithValue(entry, isRefused || this.#overruledSince(since), endedAt);
+    const entry = this.#entryOf(value, draft, committed, endedAt);
+    this.#endWithValue(entry, isRefused || this.#overruledSince(entry.since), endedAt);
   }
 
   /** A caller joined. True if that is the loader itself, which passed its own signal on. */
@@ -121,14 +97,55 @@ export class Rebuild implements Watched {
     return this.#core.store?.claims as Claims;
   }
 
+  #startWatchdog(): void {
+    const lease = this.#lease;
+    if (lease === undefined) return;
+    this.#postponed = this.#core.postponer.add(() => {
+      this.#watchdog = new Watchdog(this, this.#core.config.leaseMs, lease.requestedAt);
+    });
+  }
+
+  #stopWatchdog(): void {
+    if (this.#watchdog) this.#watchdog.stop();
+    else if (this.#postponed) this.#core.postponer.cancel(this.#postponed);
+  }
+
   #startLoad(): Promise<Loaded> {
     const { id, key, loader, settings } = this.#winner.call;
     if (loader instanceof Batch) return loader.load(this.#winner, this.#waitlist);
     const load = new Load(this.#core, this.#winner);
     this.#load = load;
-    load.run([id], loader, new Context(key, load.abort, this.#waitlist, settings.shareValues));
+    const old = this.#waitlist.old && this.#waitlist.usableOld(performance.now(), EVER);
+    load.run([id], loader, new Context(key, load.abort, old, settings.shareValues));
     this.#waitlist.link = load.link;
     return load.ended;
+  }
+
+  #draftOf({ result, link }: Loaded): Draft {
+    const { key, settings, tags } = this.#winner.call;
+    const { ttlMs, keepMs } = lifeOf(result, settings);
+    return { text: this.#core.codec.encode(result, key), ttlMs, keepMs, tags, link };
+  }
+
+  /**
+   * Redis is the judge, since the notice of a write from before the claim can arrive after it.
+   * Only a write that Redis has not got has to be brought to its attention.
+   */
+  #commit(lease: Lease, draft: Draft): Promise<Committed | undefined> {
+    return this.#claims.commit(lease, draft, !this.#core.store?.isTrusted && this.#overruledSince(this.#beganAt));
+  }
+
+  #entryOf(
+    value: Value,
+    { ttlMs, keepMs, tags, link }: Draft,
+    committed: Committed | undefined,
+    endedAt: number,
+  ): Entry {
+    const storedAt = committed?.sentAt ?? endedAt;
+    const loadMs = storedAt - this.#beganAt;
+    // Not the time of the commit: the stamps are checked before it, and a tag's notice can arrive in between.
+    const since = committed ? endedAt : this.#beganAt;
+    return new Entry(value, { version: committed?.version ?? '', since, storedAt, ttlMs, keepMs, loadMs, tags, link });
   }
 
   #overruledSince(since: number): boolean {
@@ -180,29 +197,5 @@ export class Rebuild implements Watched {
       this.#waitlist.reject(error, cutoff);
     }
     this.#waitlist.stopWaiting();
-  }
-}
-
-class Context implements LoaderContext {
-  readonly key: string;
-  readonly #abort: LazyAbort;
-  readonly #old: Entry | undefined;
-  readonly #share: boolean;
-  #stale: { value: unknown } | undefined;
-
-  constructor(key: string, abort: LazyAbort, waitlist: Waitlist, share: boolean) {
-    this.key = key;
-    this.#abort = abort;
-    this.#old = waitlist.old && waitlist.usableOld(performance.now(), EVER);
-    this.#share = share;
-  }
-
-  get signal(): AbortSignal {
-    return this.#abort.signal;
-  }
-
-  get stale(): unknown {
-    this.#stale ??= { value: this.#old?.value.take(this.#share) };
-    return this.#stale.value;
   }
 }

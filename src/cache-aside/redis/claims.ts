@@ -5,7 +5,7 @@ import type { Argument } from '../../rebuild-lock/redis-link/script.js';
 import type { Connection } from './connection.js';
 import { CLAIM as CLAIM_KEY, type Draft, ENTRY, formatTail, HANDOVER } from './format.js';
 import type { Reading } from './reader.js';
-import { CLAIM, COMMIT, HANDOVER_MS, RELEASE, RENEW } from './scripts.js';
+import { CLAIM, COMMIT, HANDOVER_MS, RELEASE, RENEW } from './scripts/claims.js';
 import { type StampList, versionsOf } from './stamps.js';
 
 /** A request for a key's lease. */

@@ -2,7 +2,7 @@ import type { Redis } from 'ioredis';
 import { isCluster } from '../../rebuild-lock/redis-link/client.js';
 import { sendCommand } from '../../rebuild-lock/redis-link/command.js';
 import type { RedisLink } from '../../rebuild-lock/redis-link/link.js';
-import { READ } from './scripts.js';
+import { READ } from './scripts/reads.js';
 
 type Values = (string | null)[];
 

@@ -1,5 +1,5 @@
 // What the cache keeps in Redis. docs/redis.md describes the same formats; stored data outlives a release.
-import { escapeKey, unescapeKey } from '../../base/escape.js';
+import { escapeKey, escapeNamespace, unescapeKey } from '../../base/escape.js';
 import type { Encoded } from '../values/codec.js';
 
 /** One namespace's key names. The braces put a key's entry, claim and hand-over in one Cluster slot. */
@@ -8,7 +8,7 @@ export class Layout {
   readonly #start: string;
 
   constructor(namespace: string) {
-    const escaped = escapeKey(namespace).replaceAll(':', '%003a');
+    const escaped = escapeNamespace(namespace);
     this.channel = `hg:${escaped}`;
     this.#start = `hg:{${escaped}:`;
   }

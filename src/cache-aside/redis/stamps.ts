@@ -4,7 +4,7 @@ import { Batcher } from '../../rebuild-lock/redis-link/batcher.js';
 import type { RedisLink } from '../../rebuild-lock/redis-link/link.js';
 import { EVERYTHING } from '../keys.js';
 import { type Layout, parseStamp, STAMP, type Stamp } from './format.js';
-import { STAMPS } from './scripts.js';
+import { STAMPS } from './scripts/reads.js';
 
 /** The namespace's stamp, then one for each tag. */
 export type StampList = (Stamp | undefined)[];

@@ -7,7 +7,7 @@ import type { Write } from '../tiers/journal.js';
 import type { Committed } from './claims.js';
 import type { Connection } from './connection.js';
 import { CLAIM, type Draft, ENTRY, formatTail, STAMP, type Stamp } from './format.js';
-import { INVALIDATE, SET } from './scripts.js';
+import { INVALIDATE, SET } from './scripts/writes.js';
 import { versionsOf } from './stamps.js';
 
 interface SetRequest {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ChurnMap } from '../../base/churn-map.js';
 import { ClosedError, UsageError } from '../../base/errors.js';
-import { escapeKey } from '../../base/escape.js';
+import { escapeKey, escapeNamespace } from '../../base/escape.js';
 import { LockTimeoutError } from '../errors.js';
 import type { LockStore, StoredLock } from '../store.js';
 import { HeldLease } from './held-lease.js';
@@ -29,7 +29,7 @@ export class Desk {
       throw new UsageError('INVALID_OPTION', `This ${store.name} store was closed with its last locks. Make a new one`);
     }
     this.ledger = new Ledger(store);
-    this.#prefix = `${escapeKey(namespace).replaceAll(':', '%003a')}:`;
+    this.#prefix = `${escapeNamespace(namespace)}:`;
     users.set(store, (users.get(store) ?? 0) + 1);
   }
 

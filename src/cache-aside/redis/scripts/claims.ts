@@ -1,61 +1,9 @@
-// Each script takes a batch: a few shared arguments, then a fixed number of keys and arguments per request.
-// A claim record is `owner|until|failures|errors|holdUntil|waiters`. With an owner, `until` ends its lease; without
-// one it ends the back-off. The record outlives the lease, so that an owner who was only slow can still commit.
-import { Script } from '../../rebuild-lock/redis-link/script.js';
-import { BACKOFF } from '../flight/failures.js';
+import { Script } from '../../../rebuild-lock/redis-link/script.js';
+import { BACKOFF } from '../../flight/failures.js';
+import { CLAIMS } from './prelude.js';
 
 /** How long a value that was not stored waits for its waiters. It spans several of their polls. */
 export const HANDOVER_MS = 3000;
-
-const CLOCK = `
-local time = redis.call('TIME')
-local micros = time[1] .. string.format('%06d', time[2])
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-`;
-
-const CLAIMS = `${CLOCK}
-local function parse(record)
-  local owner, ends, failures, errors, hold, waiters = string.match(record or '', '^(.-)|(%d+)|(%d+)|(%d+)|(%d+)|(%d)$')
-  if not owner then return '', 0, 0, 0, 0, false end
-  return owner, tonumber(ends), tonumber(failures), tonumber(errors), tonumber(hold), waiters == '1'
-end
-local function save(key, lifeMs, owner, ends, failures, errors, hold, waiters)
-  local record = string.format('%s|%d|%d|%d|%d|%d', owner, ends, failures, errors, hold, waiters and 1 or 0)
-  redis.call('SET', key, record, 'PX', string.format('%d', math.max(lifeMs, hold - now)))
-end
--- Removes the owner and the back-off, and keeps a hold. Returns whether there is one.
-local function reset(key, hold)
-  redis.call('DEL', key)
-  if hold > now then save(key, 0, '', 0, 0, 0, hold, false) end
-  return hold > now
-end
-local function holdOf(key)
-  return (select(5, parse(redis.call('MGET', key)[1])))
-end
-`;
-
-/** Keys: any. Returns Redis's time in microseconds and the values. */
-export const READ = new Script(`${CLOCK}
-return { micros, redis.call('MGET', unpack(KEYS)) }
-`);
-
-/**
- * Shared: a random token. Per request: the stamp; how long it must live, or 0 to only read it.
- * Returns the time and the stamps. A full or read-only Redis leaves a stamp missing.
- */
-export const STAMPS = new Script(`${CLOCK}
-local stamps = redis.call('MGET', unpack(KEYS))
-for i, key in ipairs(KEYS) do
-  local lifeMs = ARGV[i + 1]
-  if lifeMs ~= '0' and not stamps[i] then
-    local stamp = ARGV[1] .. time[2] .. '.0|0|0'
-    stamps[i] = redis.pcall('SET', key, stamp, 'PX', lifeMs).ok and stamp or false
-  elseif lifeMs ~= '0' and redis.call('PTTL', key) < tonumber(lifeMs) then
-    redis.pcall('PEXPIRE', key, lifeMs)
-  end
-end
-return { micros, stamps }
-`);
 
 /**
  * Shared: leaseMs. Per request: entry, claim, hand-over; `token|lifeMs|seen|waitingSince|overrideBackoff`.
@@ -195,67 +143,4 @@ for i = 1, #KEYS / 2 do
   end
 end
 return replies
-`);
-
-/**
- * Shared: the channel, the notice, a deadline. Per request: entry, claim; lifeMs (0 only removes), the entry's tail.
- * Returns the time and, for each, 1 if it was stored. Storing comes first, so that a full Redis refuses it.
- * Past the deadline it does nothing, and returns only the time.
- */
-export const SET = new Script(`${CLAIMS}
-if now > tonumber(ARGV[3]) then return { micros } end
-local replies = {}
-for i = 1, #KEYS / 2 do
-  local entryKey, key, lifeMs = KEYS[i * 2 - 1], KEYS[i * 2], ARGV[i * 2 + 2]
-  local hold = holdOf(key)
-  replies[i] = (hold <= now and lifeMs ~= '0') and 1 or 0
-  if replies[i] == 1 then
-    redis.call('SET', entryKey, '1|' .. micros .. '|' .. micros .. '|' .. ARGV[i * 2 + 3], 'PX', lifeMs)
-  else
-    redis.call('DEL', entryKey)
-  end
-  reset(key, hold)
-end
-redis.pcall('PUBLISH', ARGV[1], ARGV[2])
-return { micros, replies }
-`);
-
-/**
- * Shared: the channel, the notice, a random token. Per request: the entry and its claim, or a stamp twice;
- * `key` or `tag`, keepStale, holdMs. Each begins by deleting, so that it works on a full Redis.
- */
-export const INVALIDATE = new Script(`${CLAIMS}
-local function invalidateKey(entryKey, key, keepStale, hold)
-  reset(key, math.max(hold, holdOf(key)))
-  local entry = keepStale and redis.call('MGET', entryKey)[1] or ''
-  local start, storedAt, ttlMs, keepMs, rest = string.match(entry, '^(1|(%d+)|%d+|)(%d+)|(%d+)()|')
-  if not start or keepMs == '0' then return redis.call('DEL', entryKey) end
-  local ageMs = math.max(0, now - math.ceil(storedAt / 1000) - 1)
-  if ageMs < tonumber(ttlMs) then
-    redis.call('SET', entryKey, start .. string.format('%d|', ageMs) .. keepMs .. string.sub(entry, rest), 'PX', keepMs)
-  end
-end
-
-local function invalidateTag(key, keepStale, hold)
-  local random, count, held = string.match(redis.call('MGET', key)[1] or '', '^(.-)%.(%d+)|%d+|(%d+)$')
-  local lifeMs = redis.call('PTTL', key)
-  redis.call('DEL', key)
-  hold = math.max(hold, tonumber(held or 0))
-  if not (keepStale and random) then random, count, lifeMs = ARGV[3] .. time[2], 0, 0 end
-  lifeMs = math.max(lifeMs, hold - now)
-  if lifeMs > 0 then
-    redis.call('SET', key, string.format('%s.%d|%d|%d', random, count + 1, now, hold), 'PX', string.format('%d', lifeMs))
-  end
-end
-
-for i = 1, #KEYS / 2 do
-  local keepStale, hold = ARGV[i * 3 + 2] == '1', now + ARGV[i * 3 + 3]
-  if ARGV[i * 3 + 1] == 'key' then
-    invalidateKey(KEYS[i * 2 - 1], KEYS[i * 2], keepStale, hold)
-  else
-    invalidateTag(KEYS[i * 2], keepStale, hold)
-  end
-end
-redis.pcall('PUBLISH', ARGV[1], ARGV[2])
-return {}
 `);
