@@ -46,5 +46,6 @@ export function table(results: readonly Result[]): string {
 export const LEGEND = `DB queries    rows in a log that the query itself writes, inside the database.
 expiries      those that happened, cold starts included. A query opens a new one only if it comes a full TTL
               after the key's last expiry was first answered. herdgate's jitter and early refresh are off,
-              so that every variant keeps a value equally long.
+              so that every variant keeps a value equally long. Like the others it waits for a slow Redis
+              (storeTimeoutMs is 5000), since Redis shares its cores with the load.
 peak queries  the most that were running or queued at the database at once.`;

@@ -62,8 +62,8 @@ export interface CacheStats {
   /** Keys being read, loaded or waited for. */
   flights: number;
   memory: { entries: number; bytes: number };
-  /** `undefined` without Redis. */
-  redis: { commands: 'up' | 'down'; subscriber: 'up' | 'down'; unconfirmedWrites: number } | undefined;
+  /** `undefined` without Redis. The subscriber is `idle` until the first read or `set`. */
+  redis: { commands: 'up' | 'down'; subscriber: 'idle' | 'up' | 'down'; unconfirmedWrites: number } | undefined;
   /** By name, for the names with a recent failure. */
   breakers: Record<string, BreakerState>;
   /** The keys with the most waiting lately, worst first. */

@@ -1,6 +1,6 @@
 import type { Cache } from '../../cache-aside/api.js';
 import { internalsOf } from '../../cache-aside/cache.js';
-import type { BreakerState, CacheStats, LoadOutcome, Source, WaitOutcome } from '../../cache-aside/events.js';
+import type { BreakerState, LoadOutcome, Source, WaitOutcome } from '../../cache-aside/events.js';
 import { CACHE, type Client, type Labels, type Observe } from './definitions.js';
 import { Family, type Namespace } from './family.js';
 import type { Stop } from './sources.js';
@@ -91,11 +91,6 @@ function linkStates({ labels, watched }: Space): [Labels, Record<string, number>
   const all = watched.sources().map((cache) => cache.stats());
   const linked = all.filter(({ redis }) => redis !== undefined);
   const commands = linked.every(({ redis }) => redis?.commands === 'up');
-  const subscriber = linked.every((stats) => stats.redis?.subscriber === 'up' || !hasRead(stats));
+  const subscriber = linked.every(({ redis }) => redis?.subscriber !== 'down');
   return linked.length === 0 ? [] : [[labels, { commands: Number(commands), subscriber: Number(subscriber) }]];
-}
-
-/** A cache subscribes on its first read. Until then, as in a process that only invalidates, nothing is amiss. */
-function hasRead({ calls, loads }: CacheStats): boolean {
-  return calls.memory + calls.redis + calls.joined + calls.stale > 0 || Object.values(loads).some(Boolean);
 }

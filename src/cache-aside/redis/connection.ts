@@ -59,6 +59,11 @@ export class Connection implements Hearing {
     return this.#subscriber?.liveSince;
   }
 
+  get subscriberState(): 'idle' | 'up' | 'down' {
+    if (this.#subscriber === undefined) return 'idle';
+    return this.#subscriber.liveSince === undefined ? 'down' : 'up';
+  }
+
   get heardAt(): number {
     return this.#subscriber?.heardAt ?? Number.NEGATIVE_INFINITY;
   }

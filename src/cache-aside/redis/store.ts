@@ -27,7 +27,7 @@ export class RedisStore {
   get state(): CacheStats['redis'] {
     return {
       commands: this.connection.link.isDown ? 'down' : 'up',
-      subscriber: this.connection.liveSince === undefined ? 'down' : 'up',
+      subscriber: this.connection.subscriberState,
       unconfirmedWrites: this.writer.unconfirmed,
     };
   }
