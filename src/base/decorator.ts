@@ -49,7 +49,19 @@ interface Metadata {
 }
 
 /** Builds a decorator that works under both protocols. */
-export function methodDecorator<Result>(decorator: string, advise: (method: Method) => Advice): Decorator<Result> {
+export function methodDecorator<Result>(
+  decorator: string,
+  options: unknown,
+  advise: (method: Method) => Advice,
+): Decorator<Result> {
+  // Without parentheses it gets a method, a class or a prototype, and would leave the method undecorated.
+  if (typeof options === 'function' || Object.hasOwn(options ?? {}, 'constructor')) {
+    throw new UsageError(
+      'INVALID_OPTION',
+      `${decorator} needs parentheses and an object of options: ${decorator}({ … })`,
+    );
+  }
+
   function adviceFor(property: string | symbol, original: unknown): Advice {
     if (typeof original === 'function') return advise({ decorator, property, original: original as AnyMethod });
     throw new UsageError('INVALID_ARGUMENT', `${decorator} goes on a method, not on a class, field or accessor`);

@@ -10,15 +10,18 @@ export const MAX_TIMER_MS = 2 ** 31 - 1;
 /** The longest key, tag, scope or lock name, in UTF-16 units. */
 export const MAX_KEY_LENGTH = 8192;
 
-export function invalidOption(name: string, expected: string, value: unknown): UsageError {
-  return new UsageError('INVALID_OPTION', `Option ${name} must be ${expected}, but is ${describe(value)}`);
+export function invalidOption(name: string, expected: string, value: unknown, fix = ''): UsageError {
+  return new UsageError('INVALID_OPTION', `Option ${name} must be ${expected}, but is ${describe(value)}${fix}`);
 }
 
 /** Checks each given option and writes it over `target`. An option that is `undefined` counts as not given. */
 export function applyOptions<T extends object>(target: T, given: unknown, checks: Partial<Checks<T>>): T {
   if (given === undefined) return target;
-  if (typeof given !== 'object' || given === null || Array.isArray(given)) {
-    throw new UsageError('INVALID_OPTION', `Options must be an object, but are ${describe(given)}`);
+  if (typeof given !== 'object' || given === null || Array.isArray(given) || given instanceof Promise) {
+    // A string may be a URL with a password.
+    const found = typeof given === 'string' ? 'a string' : describe(given);
+    const message = `Options must be an object, but are ${found}. Write { option: value }, with any of`;
+    throw new UsageError('INVALID_OPTION', `${message} ${Object.keys(checks).join(', ')}.`);
   }
   for (const name in given) {
     const value = (given as Record<string, unknown>)[name];
@@ -43,7 +46,9 @@ export function numberIn(min: number, max: number, unit = 'a number'): Check<num
   return (value, name) => {
     const number = typeof value === 'string' && /^\s*\d+(\.\d+)?\s*$/.test(value) ? Number(value) : value;
     if (typeof number === 'number' && number >= min && number <= max) return number;
-    throw invalidOption(name, `${unit} from ${min} to ${max}`, value);
+    const isUnset = value === '' || Number.isNaN(value);
+    const fix = isUnset ? '. If it comes from an unset variable, pass undefined for the default' : '';
+    throw invalidOption(name, `${unit} from ${min} to ${max}`, value, fix);
   };
 }
 
@@ -71,6 +76,12 @@ export function flag(value: unknown, name: string): boolean {
 export function callback<F>(value: unknown, name: string): F {
   if (typeof value !== 'function') throw invalidOption(name, 'a function', value);
   return value as F;
+}
+
+/** A function that answers yes or no. An async one's promise would always count as yes. */
+export function predicate<F>(value: unknown, name: string): F {
+  if (callback<object>(value, name).constructor.name !== 'AsyncFunction') return value as F;
+  throw new UsageError('INVALID_OPTION', `Option ${name} must return true or false at once, so it cannot be async`);
 }
 
 /** A name chosen by the programmer, such as a namespace or a metrics label. */

@@ -25,7 +25,8 @@ export function scopePrefix(scope: Scope): string {
   if (scope === 'shared') return '';
   const tenant = scope();
   if (!(typeof tenant === 'string' ? tenant !== '' : Number.isFinite(tenant))) {
-    const fix = "Return the tenant's id, or pass scope: 'shared' for data that belongs to no tenant";
+    const fix =
+      "Return the tenant's id. Outside its context pass scope: () => id, or scope: 'shared' for data of no tenant";
     throw new UsageError('INVALID_OPTION', `The scope function returned ${describe(tenant)}. ${fix}`);
   }
   const text = checkKey(String(tenant), 'scope');

@@ -10,9 +10,10 @@ import {
   label,
   milliseconds,
   numberIn,
+  predicate,
   wholeNumber,
 } from '../base/options.js';
-import { checkRedis, type RedisSource } from '../rebuild-lock/redis-link/client.js';
+import { checkRedis, isRedisClient, type RedisSource } from '../rebuild-lock/redis-link/client.js';
 import type { BreakerOptions, MemoryOptions, Scope } from './api.js';
 import type { ResultInfo } from './events.js';
 import { checkTags } from './keys.js';
@@ -78,7 +79,7 @@ function scope(value: unknown, name: string): Scope {
   throw invalidOption(name, "a function, as in `() => tenantId`, or 'shared'", value);
 }
 
-export const getChecks = { scope, bypass: callback } satisfies Partial<Checks<Settings>>;
+export const getChecks = { scope, bypass: predicate } satisfies Partial<Checks<Settings>>;
 
 export const setChecks = {
   ...getChecks,
@@ -95,7 +96,7 @@ export const callChecks: Checks<CallValues> = {
   waitMs: milliseconds(),
   softTimeoutMs: milliseconds(),
   fallback: callback,
-  isFailure: callback,
+  isFailure: predicate,
   loadTimeoutMs: milliseconds(1),
   name: label,
   signal: abortSignal,
@@ -166,6 +167,9 @@ const DEFAULTS: Settings = {
 };
 
 export function resolveCache(options: unknown): CacheSettings {
+  if (isRedisClient(options)) {
+    throw new UsageError('INVALID_OPTION', 'Pass the client as an option: createCache({ redis, namespace })');
+  }
   const given = applyOptions<Partial<CacheValues & CallValues>>({}, options, cacheChecks);
   const {
     redis,
@@ -181,6 +185,11 @@ export function resolveCache(options: unknown): CacheSettings {
   } = given;
   if (redis && !namespace) {
     throw new UsageError('INVALID_OPTION', 'Option namespace is required with redis, so that apps do not share keys');
+  }
+  // Each process would load for itself and miss the others' invalidations, and nothing would show it.
+  if (!redis && process.env.NODE_ENV === 'production' && Object.hasOwn(options ?? {}, 'redis')) {
+    const fix = 'Set the variable that it comes from, or leave the option out to serve one process from memory';
+    throw new UsageError('INVALID_OPTION', `Option redis is undefined in production. ${fix}`);
   }
   if (!redis && !memory) {
     const message = 'With memory: false and no redis there is nowhere to store. To only share loads, use ttlMs: 0';

@@ -72,5 +72,5 @@ export class LockedMethod implements Advice {
 
 /** Runs a method under `withLock`, and rejects as that does. */
 export function Locked(options: LockedOptions): Decorator {
-  return methodDecorator('@Locked', (method) => new LockedMethod(method, options));
+  return methodDecorator('@Locked', options, (method) => new LockedMethod(method, options));
 }

@@ -7,6 +7,7 @@ import {
   checkStore,
   DEFAULT_CHECKS,
   DEFAULT_TERMS,
+  isStore,
   type LockOptions,
   type LocksOptions,
   lockTerms,
@@ -89,6 +90,8 @@ function sortedKeys(keys: LockKeys): string[] {
 
 /** Creates locks on `options.store`, or in this process's memory if there is none. */
 export function createLocks(options?: LocksOptions): Locks {
+  // A store's only visible field can be `name`, which is an option too: the locks would silently live in memory.
+  if (isStore(options)) throw new UsageError('INVALID_OPTION', 'Pass the store as an option: createLocks({ store })');
   const { store, namespace, ...given } = applyOptions(
     { ...DEFAULT_TERMS, store: memoryStore(), namespace: 'default' },
     options,

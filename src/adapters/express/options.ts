@@ -1,5 +1,6 @@
-import type { IncomingMessage } from 'node:http';
-import { applyOptions, type Checks, callback, invalidOption, wholeNumber } from '../../base/options.js';
+import { IncomingMessage } from 'node:http';
+import { UsageError } from '../../base/errors.js';
+import { applyOptions, type Checks, callback, invalidOption, predicate, wholeNumber } from '../../base/options.js';
 import { internalsOf } from '../../cache-aside/cache.js';
 import type { Core } from '../../cache-aside/core.js';
 import { manyChecks, type Settings } from '../../cache-aside/settings.js';
@@ -29,13 +30,17 @@ const { scope: _scope, signal: _signal, isFailure: _isFailure, ...cacheChecks } 
 const httpChecks = {
   ...cacheChecks,
   cache: (cache: unknown): Core => internalsOf(cache).core,
-  bypass: callback,
+  bypass: predicate,
   fallback: callback,
   maxBodyBytes: wholeNumber(0, 8 * MIB),
 };
 
 /** Checks the common options and the adapter's `own`. */
 export function checkOptions<Own>(options: unknown, own: Checks<Own>): Given & Partial<Own> {
+  if (options instanceof IncomingMessage) {
+    const fix = 'singleFlight({ cache, scope }) or frontCache({ cache }, app)';
+    throw new UsageError('INVALID_OPTION', `Got a request in place of options. Call it first: ${fix}`);
+  }
   const given = applyOptions({} as Given & Partial<Own>, options, { ...httpChecks, ...own } as never);
   if (given.cache === undefined) throw invalidOption('cache', 'the result of createCache()', undefined);
   return given;

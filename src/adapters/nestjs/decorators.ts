@@ -52,8 +52,8 @@ function rethrow(error: unknown): never {
 }
 
 /** Binds a behaviour to the app, keeps the kind of result that the method has, and turns timeouts into 503s. */
-function nestDecorator(decorator: string, behave: (method: Method) => Behaviour): NestDecorator {
-  return methodDecorator(decorator, (method) => {
+function nestDecorator(decorator: string, options: unknown, behave: (method: Method) => Behaviour): NestDecorator {
+  return methodDecorator(decorator, options, (method) => {
     const behaviour = behave(method);
     const run = (self: unknown, args: unknown[]): Promise<unknown> =>
       behaviour.call(self, args).then(behaviour.unpack, rethrow);
@@ -93,7 +93,7 @@ function toCompletion(method: Method): Method {
  * app does not start, or the call rejects, with an error that asks for `key`.
  */
 export function SingleFlight(options: NestSingleFlightOptions = {}): NestDecorator {
-  return nestDecorator('@SingleFlight', (method) => {
+  return nestDecorator('@SingleFlight', options, (method) => {
     const cached = new CachedMethod(method, withDefault(options, 'cache', method), DIALECT);
     let takesNothing = false;
     return {
@@ -119,7 +119,7 @@ export function SingleFlight(options: NestSingleFlightOptions = {}): NestDecorat
  * on. A method that fails removes nothing. A Redis outage does not fail the call: the cache replays the invalidation.
  */
 export function Invalidates(options: InvalidatesOptions): NestDecorator {
-  return nestDecorator('@Invalidates', (method) => {
+  return nestDecorator('@Invalidates', options, (method) => {
     const invalidating = new InvalidatingMethod(toCompletion(method), withDefault(options, 'cache', method));
     return { call: (self, args) => invalidating.call(self, args), check: ({ self }) => invalidating.check(self) };
   });
@@ -129,6 +129,7 @@ export function Invalidates(options: InvalidatesOptions): NestDecorator {
 export function Locked(options: NestLockedOptions): NestDecorator {
   return nestDecorator(
     '@Locked',
+    options,
     (method) => new LockedMethod(toCompletion(method), withDefault(options, 'locks', method)),
   );
 }

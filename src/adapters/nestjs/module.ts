@@ -11,7 +11,7 @@ import { describe, UsageError } from '../../base/errors.js';
 import { invalidOption } from '../../base/options.js';
 import type { Cache, CacheOptions } from '../../cache-aside/api.js';
 import { createCache, internalsOf } from '../../cache-aside/cache.js';
-import type { LocksOptions } from '../../rebuild-lock/core/options.js';
+import { isStore, type LocksOptions } from '../../rebuild-lock/core/options.js';
 import { createLocks, type Locks } from '../../rebuild-lock/locks.js';
 import { redisStore } from '../../rebuild-lock/stores/redis/index.js';
 import { HOST, Host } from './host.js';
@@ -66,8 +66,8 @@ function cacheFrom(options: Options, opened: Opened): Cache {
 
 /** Locks in memory beside a cache in Redis would exclude nobody in other processes. */
 function locksFrom({ locks = {}, cache, ...cacheOptions }: Options, opened: Opened): Locks {
-  if (typeof locks !== 'object' || locks === null) {
-    throw invalidOption('locks', 'the options or the result of createLocks()', locks);
+  if (typeof locks !== 'object' || locks === null || isStore(locks)) {
+    throw invalidOption('locks', 'the options or the result of createLocks(), as in { store }', locks);
   }
   if ('withLock' in locks) return locks;
   const { redis, namespace } = cache ? internalsOf(cache).core.config : cacheOptions;

@@ -150,5 +150,5 @@ export class InvalidatingMethod implements Advice {
  * removes nothing. A Redis outage does not fail the call: the cache replays the invalidation.
  */
 export function Invalidates(options: InvalidatesOptions): Decorator {
-  return methodDecorator('@Invalidates', (method) => new InvalidatingMethod(method, options));
+  return methodDecorator('@Invalidates', options, (method) => new InvalidatingMethod(method, options));
 }

@@ -186,5 +186,5 @@ function isResponse(arg: unknown): boolean {
  * others get the result. Where that key could mix two users' data, the call rejects with a `UsageError` that asks for `key`.
  */
 export function SingleFlight(options: SingleFlightOptions): Decorator {
-  return methodDecorator('@SingleFlight', (method) => new CachedMethod(method, options));
+  return methodDecorator('@SingleFlight', options, (method) => new CachedMethod(method, options));
 }

@@ -100,9 +100,13 @@ export const LOCK_CHECKS: Partial<Checks<Terms>> = {
   owner: checkOwner,
 };
 
+export function isStore(value: unknown): value is LockStore {
+  const store = value as Partial<LockStore> | null | undefined;
+  return typeof store?.acquire === 'function' && typeof store.readJob === 'function';
+}
+
 export function checkStore(value: unknown, name: string): LockStore {
-  const store = value as Partial<LockStore> | null;
-  if (typeof store?.acquire === 'function' && typeof store.readJob === 'function') return value as LockStore;
+  if (isStore(value)) return value;
   throw invalidOption(name, 'a lock store, as in `redisStore(client)`', value);
 }
 

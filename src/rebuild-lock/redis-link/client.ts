@@ -14,6 +14,11 @@ export type RedisSource = RedisClient | string;
 
 export type Client = Redis | Cluster;
 
+export function isRedisClient(value: unknown): value is RedisClient {
+  const client = value as Partial<RedisClient> | null | undefined;
+  return typeof client?.evalsha === 'function' && typeof client.status === 'string';
+}
+
 export function checkRedis(value: unknown, name: string): RedisSource {
   if (typeof value === 'string' || value instanceof URL) {
     const url = String(value).trim();
@@ -21,9 +26,8 @@ export function checkRedis(value: unknown, name: string): RedisSource {
     // The text may hold a password, so the message leaves it out.
     throw new UsageError('INVALID_OPTION', `Option ${name} must be a URL such as redis://localhost:6379`);
   }
-  const client = value as Record<string, unknown> | null;
-  if (typeof client?.evalsha === 'function' && typeof client.status === 'string') return value as RedisClient;
-  if (typeof client?.evalSha === 'function') {
+  if (isRedisClient(value)) return value;
+  if (typeof (value as { evalSha?: unknown } | null)?.evalSha === 'function') {
     throw new UsageError('INVALID_OPTION', `Option ${name} is a node-redis client. Pass its URL, or an ioredis client`);
   }
   throw invalidOption(name, 'an ioredis client, as in `new Redis(options)`, or a redis:// URL', value);
@@ -31,15 +35,21 @@ export function checkRedis(value: unknown, name: string): RedisSource {
 
 export const isCluster = (client: Client): client is Cluster => client.isCluster;
 
+/** Why a connection that herdgate owns is not ready, such as a wrong password. Nobody else can listen for that. */
+export const connectErrors: WeakMap<Client, Error> = new WeakMap();
+
 /** A connection that herdgate owns. Its errors surface through the commands that they fail. */
 export function openClient(url: string): Redis {
-  return new Redis(url, {
+  const client = new Redis(url, {
     lazyConnect: true,
     retryStrategy: (attempt) => Math.min(attempt * 50, 500),
     // A managed Redis moves its address to the new master, and leaves open connections on the old one.
     reconnectOnError: (error) => error.message.includes('READONLY'),
     disconnectTimeout: 100,
-  }).on('error', ignore);
+  });
+  return client
+    .on('error', (error) => connectErrors.set(client, error))
+    .on('ready', () => connectErrors.delete(client));
 }
 
 /** A second connection to the same Redis, for subscribing. It never reconnects: its owner replaces it. */

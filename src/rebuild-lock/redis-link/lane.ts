@@ -2,7 +2,7 @@ import type { Redis } from 'ioredis';
 import CircuitBreaker from 'opossum';
 import { ignore, StoreUnavailableError } from '../../base/errors.js';
 import { Roster } from '../../base/roster.js';
-import type { Client } from './client.js';
+import { type Client, connectErrors } from './client.js';
 
 export interface LaneSettings {
   timeoutMs: number;
@@ -137,7 +137,9 @@ export class Lane {
       !this.#connectedOnce && (CONNECTING.has(status) || (status === 'ready' && this.#client.isCluster));
     const budgetMs = connecting ? Math.max(CONNECT_BUDGET_MS, timeoutMs) : timeoutMs;
     if (this.#silentTicks < (budgetMs / timeoutMs) * TICKS_PER_TIMEOUT) return;
-    this.#trip(new StoreUnavailableError(`Redis did not answer for ${budgetMs} ms (connection status: ${status})`));
+    const cause = connectErrors.get(this.#client);
+    const message = `Redis did not answer for ${budgetMs} ms (connection status: ${status})`;
+    this.#trip(new StoreUnavailableError(cause?.message ? `${message}: ${cause.message}` : message, { cause }));
   }
 
   #trip(outage: StoreUnavailableError): void {
