@@ -4,10 +4,9 @@ import { test } from 'vitest';
 import type { Rig } from './contract-rig.js';
 
 export function faultCases(rig: Rig) {
-  const faulty = test.runIf(rig.has('proxy'));
   const { isAcquire = () => true, isRelease = () => true } = rig.spec;
 
-  faulty('a lost reply to acquire leaves one claim, which its caller gets', async (context) => {
+  test('a lost reply to acquire leaves one claim, which its caller gets', async (context) => {
     const [other] = rig.rivals(context);
     const { locks, proxies } = await rig.proxied(context, { namespace: other.namespace });
     const lost = Promise.all(proxies.map((proxy) => proxy.loseReplyTo(isAcquire)));
@@ -18,7 +17,7 @@ export function faultCases(rig: Rig) {
     await rig.untilFree(other, 'k');
   });
 
-  faulty('a lost reply to release hides no result, and frees no successor', async (context) => {
+  test('a lost reply to release hides no result, and frees no successor', async (context) => {
     const { expect } = context;
     const [successor, other] = rig.rivals(context);
     const { locks, proxies } = await rig.proxied(context, { namespace: other.namespace });
@@ -39,7 +38,7 @@ export function faultCases(rig: Rig) {
     await lease.release();
   });
 
-  faulty('a holder that is cut off is aborted before anyone else enters, and recovers', async (context) => {
+  test('a holder that is cut off is aborted before anyone else enters, and recovers', async (context) => {
     const { expect } = context;
     const [successor] = rig.rivals(context);
     const { locks, proxies } = await rig.proxied(context, {

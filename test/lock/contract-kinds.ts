@@ -5,9 +5,12 @@ import { test } from 'vitest';
 import { gate } from '../support/gate.js';
 import type { Rig } from './contract-rig.js';
 
+/** A case that does not apply to a store is left out, so that a skipped test always means something. */
+const testIf = (applies: boolean) => (applies ? test : () => {});
+
 export function kindCases(rig: Rig) {
-  const shared = test.runIf(rig.has('shared'));
-  const ordered = test.runIf(rig.has('order'));
+  const shared = testIf(rig.has('shared'));
+  const ordered = testIf(rig.has('order'));
   const read = { mode: 'read' } as const;
 
   test('a mutex has one holder, whom inspect names', async (context) => {
@@ -27,7 +30,7 @@ export function kindCases(rig: Rig) {
     expect(await b.withLock('k', () => 'in')).toBe('in');
   });
 
-  test.runIf(rig.has('fences'))('fences grow, also when the lock was free in between', async (context) => {
+  testIf(rig.has('fences'))('fences grow, also when the lock was free in between', async (context) => {
     const rivals = rig.rivals(context);
     let previous = 0n;
     for (const locks of [...rivals, ...rivals]) {
@@ -192,7 +195,7 @@ export function kindCases(rig: Rig) {
     expect(await reader).toBeNull();
   });
 
-  test.runIf(!rig.has('shared'))('readers, semaphores and downgrades are refused', async (context) => {
+  testIf(!rig.has('shared'))('readers, semaphores and downgrades are refused', async (context) => {
     const [a] = rig.rivals(context);
     const calls = [a.acquire('k', read), a.acquire('k', { permits: 2 }), a.withLock('k', (lease) => lease.downgrade())];
     const codes = await Promise.all(calls.map((call) => call.catch((error) => error.code)));

@@ -9,7 +9,8 @@ import type { Rig } from './contract-rig.js';
 const SLACK_MS = 5000;
 
 export function processCases(rig: Rig) {
-  describe.runIf(rig.has('processes'))('with real processes', () => {
+  if (!rig.has('processes')) return;
+  describe('with real processes', () => {
     const leaseMs = rig.shortLeaseMs;
     const fenced = rig.has('fences');
     let workers: Awaited<ReturnType<Rig['worker']>>[] = [];

@@ -15,7 +15,7 @@ export function lockContract(name: string, spec: StoreSpec) {
   describe(`the lock contract on ${name}`, () => {
     describe.concurrent('kinds', () => kindCases(rig));
     processCases(rig);
-    describe.concurrent('faults', () => faultCases(rig));
+    if (rig.has('proxy')) describe.concurrent('faults', () => faultCases(rig));
   });
   return rig;
 }
