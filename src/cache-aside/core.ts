@@ -49,10 +49,11 @@ export class Core implements Host {
 
   /** The memory tier's entry if it is a plain hit, counted as one. If not, go on to `call`. */
   hit(id: string, key: string, settings: Settings): Entry | undefined {
-    const entry = this.memory?.find(id);
-    if (entry === undefined) return undefined;
+    if (this.memory === undefined) return undefined;
+    // Read first: on Arm the clock waits for every load before it, and the look-up's are CPU cache misses.
     const now = performance.now();
-    if (!this.memory?.isHit(entry, now)) return undefined;
+    const entry = this.memory.hit(id, now);
+    if (entry === undefined) return undefined;
     if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - entry.storedAt);
     else this.reporter.count(settings.name, 'memory');
     return entry;

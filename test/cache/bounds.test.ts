@@ -56,6 +56,16 @@ test('maxEntries evicts the least recently used', async () => {
   expect(await Promise.all(['a', 'b', 'c'].map((key) => cache.get(key)))).toEqual(['a', undefined, 'c']);
 });
 
+test('a hot key outlives any number of cold ones', async () => {
+  const cache = await suite.open({ redis: undefined, memory: { maxEntries: 100 } });
+  let loads = 0;
+  for (let i = 0; i < 2000; i++) {
+    if (i % 50 === 0) await cache.getOrRebuild('hot', () => ++loads);
+    await cache.set(`cold${i}`, i);
+  }
+  expect(loads).toBe(1);
+});
+
 test('a tag whose mark was pushed out by others stays invalidated', async () => {
   const cache = await suite.open({ redis: undefined });
   await cache.set('k', 'old', { tags: 'first' });

@@ -22,11 +22,13 @@ const DRAW_SPAN = 4;
 
 /** A value with its freshness, as this process knows it. */
 export class Entry implements EntryFacts {
-  // A hit reads these four fields and nothing else. With many keys, each further object would be a CPU cache miss.
+  // A hit reads these five fields and nothing else. With many keys, each further object would be a CPU cache miss.
   /** While the journal has this version and until this time, the entry is a hit with no further check. */
   hitVersion = -1;
   /** Whole, so that V8 keeps it in the object. */
   hitUntil = 0;
+  /** When the memory tier last moved it up. */
+  usedInEra = -1;
   #copy: Copy | undefined;
   #tree: unknown;
 

@@ -12,6 +12,9 @@ export class Memory {
   readonly #entries: LRUCache<string, Entry>;
   readonly #journal: Journal;
   readonly #maxEntries: number;
+  /** An era ends when a sixteenth of the entries, or of the bytes, is new. */
+  #era = 0;
+  #newShare = 0;
 
   constructor(journal: Journal, { maxEntries, maxBytes }: Required<MemoryOptions>) {
     // Its `max` would allocate room for every entry up front.
@@ -26,12 +29,19 @@ export class Memory {
 
   /** The key's entry, unchecked. */
   find(id: string): Entry | undefined {
-    return this.#entries.get(id);
+    return this.#entries.peek(id);
   }
 
-  /** Whether an entry is known to be fresh, trusted and not yet due for a refresh, with no further check. */
-  isHit(entry: Entry, now: number): boolean {
-    return now < entry.hitUntil && entry.hitVersion === this.#journal.version;
+  /** The key's entry, if it is known to be fresh, trusted and not yet due for a refresh. */
+  hit(id: string, now: number): Entry | undefined {
+    const entry = this.#entries.peek(id);
+    if (entry === undefined || now >= entry.hitUntil || entry.hitVersion !== this.#journal.version) return undefined;
+    // An entry that was moved up lately is in no danger of eviction, and moving it is a sixth of a hit's cost.
+    if (entry.usedInEra !== this.#era) {
+      entry.usedInEra = this.#era;
+      this.#entries.get(id);
+    }
+    return entry;
   }
 
   /** The key's entry, fresh or stale, if it may be used. The check then holds for later hits. */
@@ -52,6 +62,10 @@ export class Memory {
     entry.bytes = bytesOf(id, entry);
     this.#entries.set(id, entry, { size: entry.bytes });
     if (this.#entries.size > this.#maxEntries) this.#entries.pop();
+    this.#newShare += Math.max(1 / this.#maxEntries, entry.bytes / this.#entries.maxSize);
+    if (this.#newShare < 1 / 16) return;
+    this.#newShare = 0;
+    this.#era++;
   }
 
   /** Call after handing out an entry's value: that can change its form, and with it its size. */
