@@ -346,6 +346,14 @@ export function behaviour(suite: Suite) {
       expect(await Promise.all(['a', 'b', 'c'].map((key) => cache.get(key)))).toEqual([undefined, 2, 3]);
     });
 
+    test('a read does not overtake an invalidation that was not awaited', async () => {
+      const cache = await suite.open();
+      await cache.set('k', 'old');
+      await cache.get('other');
+      const [, value] = await Promise.all([cache.invalidate('k'), cache.getOrRebuild('k', () => 'new')]);
+      expect(value).toBe('new');
+    });
+
     test('tags remove their entries and no others', async () => {
       const cache = await suite.open({ staleIfErrorMs: 60_000 });
       await cache.set('a', 1, { tags: ['x', 'y'] });

@@ -62,6 +62,7 @@ interface Timed<Reply> {
 interface Request {
   stem: string;
   argument: string;
+  usesHandover: boolean;
 }
 
 interface Release extends Pick<Lease, 'id' | 'stem' | 'owner'> {
@@ -124,7 +125,7 @@ export class Claims {
     asked?.catch(ignore);
     try {
       const argument = `${token}|${lifeMs}|${reading.seen}|${since}|${overrideBackoff ? 1 : 0}`;
-      const { reply, micros, sentAt } = await this.#claims.add({ stem, argument });
+      const { reply, micros, sentAt } = await this.#claims.add({ stem, argument, usesHandover: since !== '' });
       if (reply !== 1 && reply[0] !== 'won') return lostClaim(reply, Number(micros) / 1000 - sentAt);
       const versions = asked ? versionsOf(await asked) : known;
       const owner = reply === 1 ? `${token}@${micros}` : reply[4];
@@ -156,7 +157,7 @@ export class Claims {
       const stands = before && (isCovered || unchanged(before, await stamps.secure(draft.tags, lifeMs)));
       const mode = !stands ? 'x' : draft.ttlMs === 0 ? '0' : draft.ttlMs < HANDOVER_MS ? 'b' : 's';
       const argument = `${lease.owner}|${lifeMs}|${mode}|${formatTail(draft, lease.stamps ?? [''])}`;
-      const { reply, micros, sentAt } = await this.#commits.add({ stem: lease.stem, argument });
+      const { reply, micros, sentAt } = await this.#commits.add({ stem: lease.stem, argument, usesHandover: true });
       return reply === 1 ? { version: micros, sentAt } : undefined;
     } catch (error) {
       link.undoAfter(error, () => this.release(lease, 'unused'));
@@ -172,8 +173,10 @@ export class Claims {
   async #send<Reply>(script: typeof CLAIM, shared: Argument, requests: Request[]): Promise<Timed<Reply>[]> {
     const keys: string[] = [];
     const args = [shared];
+    const usesHandover = requests.some((request) => request.usesHandover);
     for (const { stem, argument } of requests) {
-      keys.push(stem + ENTRY, stem + CLAIM_KEY, stem + HANDOVER);
+      keys.push(stem + ENTRY, stem + CLAIM_KEY);
+      if (usesHandover) keys.push(stem + HANDOVER);
       args.push(argument);
     }
     if (script === COMMIT && !this.#connection.link.client.isCluster) keys.push(this.#connection.stamps.namespaceKey);

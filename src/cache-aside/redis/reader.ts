@@ -40,6 +40,7 @@ export class Reader {
     this.#fetcher = new Fetcher(connection.link);
     this.#batcher = new Batcher(connection.link, {
       spansSlots: true,
+      maxRequests: 128,
       keyOf: (wanted) => connection.layout.stem(wanted.id) + ENTRY,
       // A write can fail while a read waits in the queue.
       send: (batch) => (isTrusted() ? this.#send(batch) : withoutRedis(batch)),

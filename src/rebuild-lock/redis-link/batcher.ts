@@ -6,7 +6,7 @@ export interface Batched<Request, Reply> {
   keyOf(request: Request): string;
   /** Its `send` takes keys of different slots, as long as they are on one server. */
   spansSlots?: boolean;
-  /** A smaller limit for requests that keep Redis about as busy as they keep Node. Default 64. */
+  /** Fewer for requests that keep Redis about as busy as they keep Node, more for cheap ones. Default 64. */
   maxRequests?: number;
   /** The request's size, where it can be large. */
   bytesOf?(request: Request): number;

@@ -7,13 +7,14 @@ export const HANDOVER_MS = 3000;
 
 /**
  * Shared: leaseMs. Per request: entry, claim, hand-over; `token|lifeMs|seen|waitingSince|overrideBackoff`.
+ * A batch in which nobody has waited leaves the hand-overs out.
  * Returns the time and a reply each: 1 for a plain win, or a list that starts with the outcome.
  * The owner is the token and the time of the win, so that a copy of the request that arrives late is another owner.
  */
 export const CLAIM = new Script(`${CLAIMS}
 local ends = now + ARGV[1]
 local plainWin = string.format('@%s|%d|0|0|0|0', micros, ends)
-local found = redis.call('MGET', unpack(KEYS))
+local found, keysEach = redis.call('MGET', unpack(KEYS)), #KEYS / (#ARGV - 1)
 
 local function claim(key, entry, record, handover, request)
   local token, lifeMs, seen, waitingSince, override = string.match(request, '^(.-)|(%d+)|(%d*)|(%d*)|(%d)$')
@@ -44,7 +45,8 @@ end
 
 local replies = {}
 for i = 1, #ARGV - 1 do
-  replies[i] = claim(KEYS[i * 3 - 1], found[i * 3 - 2], found[i * 3 - 1], found[i * 3], ARGV[i + 1])
+  local at = (i - 1) * keysEach
+  replies[i] = claim(KEYS[at + 2], found[at + 1], found[at + 2], keysEach == 3 and found[at + 3], ARGV[i + 1])
 end
 return { micros, replies }
 `);

@@ -8,6 +8,13 @@ local micros = time[1] .. string.format('%06d', time[2])
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 `;
 
+/** Short enough for V8 to compare inline. The time makes a repeated request come out differently. */
+export const RANDOM_STAMP = `
+local function randomStamp(token)
+  return string.sub(redis.sha1hex(token .. micros), 1, 10)
+end
+`;
+
 export const CLAIMS = `${CLOCK}
 local function parse(record)
   local owner, ends, failures, errors, hold, waiters = string.match(record or '', '^(.-)|(%d+)|(%d+)|(%d+)|(%d+)|(%d)$')

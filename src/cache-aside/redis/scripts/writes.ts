@@ -1,5 +1,5 @@
 import { Script } from '../../../rebuild-lock/redis-link/script.js';
-import { CLAIMS } from './prelude.js';
+import { CLAIMS, RANDOM_STAMP } from './prelude.js';
 
 /**
  * Shared: the channel, the notice, a deadline. Per request: entry, claim; lifeMs (0 only removes), the entry's tail.
@@ -28,7 +28,7 @@ return { micros, replies }
  * Shared: the channel, the notice, a random token. Per request: the entry and its claim, or a stamp twice;
  * `key` or `tag`, keepStale, holdMs. Each begins by deleting, so that it works on a full Redis.
  */
-export const INVALIDATE = new Script(`${CLAIMS}
+export const INVALIDATE = new Script(`${CLAIMS}${RANDOM_STAMP}
 local function invalidateKey(entryKey, key, keepStale, hold)
   reset(key, math.max(hold, holdOf(key)))
   local entry = keepStale and redis.call('MGET', entryKey)[1] or ''
@@ -45,7 +45,7 @@ local function invalidateTag(key, keepStale, hold)
   local lifeMs = redis.call('PTTL', key)
   redis.call('DEL', key)
   hold = math.max(hold, tonumber(held or 0))
-  if not (keepStale and random) then random, count, lifeMs = ARGV[3] .. time[2], 0, 0 end
+  if not (keepStale and random) then random, count, lifeMs = randomStamp(ARGV[3]), 0, 0 end
   lifeMs = math.max(lifeMs, hold - now)
   if lifeMs > 0 then
     redis.call('SET', key, string.format('%s.%d|%d|%d', random, count + 1, now, hold), 'PX', string.format('%d', lifeMs))
