@@ -99,6 +99,20 @@ describe.each([
     expect(await bodies()).toEqual(['run 2', 'run 3', 'run 4']);
   });
 
+  test.each([
+    ['under app.use', (app, cached) => app.use(cached)],
+    ["after next('route')", (app, cached) => app.get('/', cached, (_req, _res, next) => next('route'))],
+  ])('nor is such an error from a route %s', async (_name, mount) => {
+    const app = express();
+    let runs = 0;
+    mount(app, singleFlight({ cache: await suite.open(), scope: 'shared' }));
+    app.get('/', (req, res, next) => (++runs === 1 ? next(new Error('secret')) : res.send(req.route.path)));
+    app.use((error, _req, res, _next) => res.send(error.message));
+    const get = await serve(app);
+    expect(await get('/')).toMatchObject({ status: 200, body: 'secret', cache: 'fwd=miss; detail=error' });
+    expect((await get('/')).body).toBe('/');
+  });
+
   test('a "not found" error is an answer', async () => {
     const { herd, runs } = await route(1);
     const { res, waiters } = await herd();

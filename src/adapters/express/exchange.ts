@@ -9,6 +9,7 @@ import { urlTags } from './ids.js';
 import { HandlerError, Lead, type Target } from './lead.js';
 import type { Config } from './options.js';
 import { isConditional, prepare, prepareFallback, sendWhole, setHead } from './reply.js';
+import { watchErrors } from './site.js';
 import { type Outcome, suits, variantOf } from './stored.js';
 import { resend } from './wrappers.js';
 
@@ -142,6 +143,7 @@ export class Exchange {
     const settings: Settings = { ...common, signal, onResult };
     const loader = ({ stale }: LoaderContext): Promise<Outcome> => {
       this.#lead = new Lead(this, { settings, tags }, stale as Outcome | undefined);
+      if (!this.config.isFront) watchErrors(this.req);
       // Off the cache's stack, where what the app throws would count as the load's error and go unseen.
       process.nextTick(this.#next);
       return this.#lead.outcome;

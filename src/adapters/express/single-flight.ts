@@ -11,7 +11,7 @@ import { entryId, forwarding, origin } from './ids.js';
 import { leadOf, type Target } from './lead.js';
 import { type Config, checkOptions, configure } from './options.js';
 import { routeRule } from './policy.js';
-import { nextRank, type Route, siteOf, watchErrors } from './site.js';
+import { nextRank, type Route, siteOf } from './site.js';
 import { variantOf } from './stored.js';
 import { inheritsWrappers, isWrapped } from './wrappers.js';
 
@@ -54,7 +54,6 @@ export function singleFlight<Req = Request>(options: SingleFlightOptions<Req>): 
     const name = given.name ?? (route ? `GET ${route.path}`.slice(0, 256) : 'singleFlight');
     const config = configure({ ...given, name }, rule, false);
     const site = { id: siteOf(rank, req), config, scope, inheritsWrappers: inheritsWrappers(res) };
-    if (route) watchErrors(route);
     sites.set(route ?? sites, site);
     return site;
   }

@@ -1,6 +1,6 @@
 // Two routes can answer one URL, say one for staff and one for everyone else. Each needs entries of its own, under a
 // name that every process running the same code arrives at.
-import type { ServerResponse } from 'node:http';
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Request } from 'express';
 import type { Core } from '../../cache-aside/core.js';
 import { digest } from './ids.js';
@@ -38,8 +38,24 @@ export function siteOf(rank: number, req: Request): string {
   return `${rank}.${digest(JSON.stringify([String(route.path), namesakes.indexOf(route), handlers])).slice(0, 16)}`;
 }
 
-/** An error handler may answer with any status, 200 included. Only a handler on the route itself can tell. */
-export function watchErrors(route: Route): void {
+const watched = new WeakSet<Route>();
+
+/**
+ * An error handler may answer with any status, 200 included, and only a handler on the route itself can tell. So each
+ * route that the request enters gets one: under `app.use`, or after `next('route')`, that route is still to come.
+ */
+export function watchErrors(req: IncomingMessage): void {
+  let current: Route | undefined;
+  const enter = (route: Route | undefined): void => {
+    current = route;
+    if (route && !watched.has(route)) watch(route);
+  };
+  enter((req as Request).route);
+  Object.defineProperty(req, 'route', { get: () => current, set: enter, enumerable: true, configurable: true });
+}
+
+function watch(route: Route): void {
+  watched.add(route);
   if (route.methods.get) route.get(noteError);
   else if (route.methods._all) route.all(noteError);
 }
