@@ -6,7 +6,7 @@ import { Socket } from 'node:net';
 import { Test } from '@nestjs/testing';
 import { createCache, Invalidates, SingleFlight } from 'herdgate';
 import { singleFlight } from 'herdgate/express';
-import { createLocks, Locked } from 'herdgate/lock';
+import { createLocks, Locked, retryOnConflict } from 'herdgate/lock';
 import { redisStore } from 'herdgate/lock/redis';
 import * as nest from 'herdgate/nestjs';
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
@@ -60,6 +60,21 @@ test('an unset Redis URL serves one process in development, and is an error in p
   expect(() => createCache(options)).toThrow('Option redis is undefined in production. Set the variable');
   await expect(startNest(options)).rejects.toThrow('Option redis is undefined in production');
   expect(createCache({ namespace: 'shop' }).stats().redis).toBeUndefined();
+});
+
+test('so is an unset store, with which the locks would exclude nobody in other processes', async () => {
+  await createLocks({ store: undefined }).close();
+  vi.stubEnv('NODE_ENV', 'production');
+  onTestFinished(() => void vi.unstubAllEnvs());
+  expect(() => createLocks({ store: undefined })).toThrow('Option store is undefined in production. Set the variable');
+  await expect(startNest({ locks: { store: undefined } })).rejects.toThrow('Option store is undefined in production');
+  await createLocks({ namespace: 'shop' }).close();
+  await startNest({});
+});
+
+test('an async isConflict, whose promise would make every error a conflict', async () => {
+  const attempt = retryOnConflict(() => 1, { isConflict: async () => false });
+  await expect(attempt).rejects.toThrow('Option isConflict must return true or false at once');
 });
 
 test('a wrong password in the URL is named, and not shown', async () => {

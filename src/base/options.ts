@@ -32,6 +32,17 @@ export function applyOptions<T extends object>(target: T, given: unknown, checks
   return target;
 }
 
+/**
+ * Refuses in production a `name` that is present but undefined, as from an unset variable. Each process would then work
+ * alone, from its memory, and nothing would show it.
+ */
+export function refuseUnset(options: unknown, name: string): void {
+  const given = (options ?? {}) as Record<string, unknown>;
+  if (process.env.NODE_ENV !== 'production' || !Object.hasOwn(given, name) || given[name] !== undefined) return;
+  const fix = 'Set the variable that it comes from, or leave the option out to serve one process from memory';
+  throw new UsageError('INVALID_OPTION', `Option ${name} is undefined in production. ${fix}`);
+}
+
 function unknownOption(name: string, known: string[]): UsageError {
   const stem = (text: string): string => text.toLowerCase().replace(/_|(ms|millis|s|secs?|seconds)$/g, '');
   const meant = known.find((option) => stem(option) === stem(name));

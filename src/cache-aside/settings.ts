@@ -11,6 +11,7 @@ import {
   milliseconds,
   numberIn,
   predicate,
+  refuseUnset,
   wholeNumber,
 } from '../base/options.js';
 import { checkRedis, isRedisClient, type RedisSource } from '../rebuild-lock/redis-link/client.js';
@@ -186,11 +187,7 @@ export function resolveCache(options: unknown): CacheSettings {
   if (redis && !namespace) {
     throw new UsageError('INVALID_OPTION', 'Option namespace is required with redis, so that apps do not share keys');
   }
-  // Each process would load for itself and miss the others' invalidations, and nothing would show it.
-  if (!redis && process.env.NODE_ENV === 'production' && Object.hasOwn(options ?? {}, 'redis')) {
-    const fix = 'Set the variable that it comes from, or leave the option out to serve one process from memory';
-    throw new UsageError('INVALID_OPTION', `Option redis is undefined in production. ${fix}`);
-  }
+  refuseUnset(options, 'redis');
   if (!redis && !memory) {
     const message = 'With memory: false and no redis there is nowhere to store. To only share loads, use ttlMs: 0';
     throw new UsageError('INVALID_OPTION', message);

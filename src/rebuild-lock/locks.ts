@@ -1,5 +1,5 @@
 import { UsageError } from '../base/errors.js';
-import { applyOptions, checkFunction, checkKey, label, milliseconds } from '../base/options.js';
+import { applyOptions, checkFunction, checkKey, label, milliseconds, refuseUnset } from '../base/options.js';
 import { Desk } from './core/desk.js';
 import type { Lease } from './core/held-lease.js';
 import type { LockEvents, LockStats } from './core/monitor.js';
@@ -97,6 +97,7 @@ export function createLocks(options?: LocksOptions): Locks {
     options,
     { ...DEFAULT_CHECKS, store: checkStore, namespace: label },
   );
+  refuseUnset(options, 'store');
   const defaults: Terms = given;
   const tryDefaults: Terms = { ...defaults, waitMs: 0 };
   const desk = new Desk(store, namespace);

@@ -71,8 +71,8 @@ function locksFrom({ locks = {}, cache, ...cacheOptions }: Options, opened: Open
   }
   if ('withLock' in locks) return locks;
   const { redis, namespace } = cache ? internalsOf(cache).core.config : cacheOptions;
-  const store = locks.store ?? (redis ? redisStore(redis) : undefined);
-  return opened.add(createLocks({ ...locks, namespace: locks.namespace ?? namespace, store }));
+  const onRedis = redis && !locks.store ? { store: redisStore(redis) } : {};
+  return opened.add(createLocks({ ...locks, namespace: locks.namespace ?? namespace, ...onRedis }));
 }
 
 /** `awaited` are the tokens that a decorated class waits for. */

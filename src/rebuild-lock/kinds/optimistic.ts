@@ -4,9 +4,9 @@ import {
   abortSignal,
   applyOptions,
   type Checks,
-  callback,
   checkFunction,
   milliseconds,
+  predicate,
   wholeNumber,
 } from '../../base/options.js';
 import { ConflictError } from '../errors.js';
@@ -33,7 +33,7 @@ const CHECKS: Checks<RetryOptions> = {
   attempts: wholeNumber(1),
   delayMs: milliseconds(),
   maxDelayMs: milliseconds(),
-  isConflict: callback,
+  isConflict: predicate,
   signal: abortSignal,
 };
 
