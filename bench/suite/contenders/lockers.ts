@@ -1,5 +1,5 @@
 // Every lock behind one face. A peer or a driver is imported only by the process that measures it.
-import { createLocks, type LockStore, type Locks } from 'herdgate/lock';
+import { createLocks, type LockStore, type Locks, memoryStore } from 'herdgate/lock';
 import { redisStore, redlockStore } from 'herdgate/lock/redis';
 import type { Place } from '../harness/row.js';
 import { batched, batchedLua, type Connect, connect, connectCluster, host } from './redis.js';
@@ -28,7 +28,7 @@ async function etcdClient({ port }: Place) {
 }
 
 export const stores = {
-  memory: async () => undefined,
+  memory: async () => memoryStore(),
   redis: async (place) => redisStore(await connect(place)),
   cluster: async (place) => redisStore(await connectCluster(place)),
   redlock: async (place) => redlockStore(await allNodes(place, connect)),
@@ -37,7 +37,7 @@ export const stores = {
   zookeeper: async ({ port }) =>
     (await import('herdgate/lock/zookeeper')).zookeeperStore({ connectString: `${host}:${port}` }),
   etcd: async (place) => (await import('herdgate/lock/etcd')).etcdStore(await etcdClient(place)),
-} satisfies Record<string, (place: Place) => Promise<LockStore | undefined>>;
+} satisfies Record<string, (place: Place) => Promise<LockStore>>;
 
 export const mutex: LockUse = (locks) => (key, work) => locks.withLock(key, work);
 
