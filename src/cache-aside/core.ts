@@ -97,7 +97,7 @@ export class Core implements Host {
     let entry = known;
     if (!entry?.serves(performance.now(), 0)) {
       const { writes } = journal;
-      entry = (await this.store?.read({ id, key, known }))?.entry;
+      entry = (await this.store?.read({ id, key, known, tags: known?.tags ?? [] }))?.entry;
       // No flight is here to be told of a write to this key, so any write keeps the entry out of memory.
       if (entry && writes === journal.writes && !this.#isClosed) memory?.put(id, entry);
     }

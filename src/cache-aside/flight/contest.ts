@@ -147,9 +147,8 @@ export class Contest {
 
   /** This process's last failure, unless a write has come since. */
   #lastFailure(): Failure | undefined {
-    const { id } = this.#flight;
+    const { id, tags } = this.#flight;
     const failure = this.#core.failures.get(id);
-    const tags = this.#waitlist.candidate?.call.tags ?? [];
     return failure && !this.#core.journal.wasWritten(tags, failure.at) ? failure : undefined;
   }
 }

@@ -45,6 +45,10 @@ export class Flight implements Wanted {
     return this.waitlist.old;
   }
 
+  get tags(): readonly string[] {
+    return this.waitlist.candidate?.call.tags ?? [];
+  }
+
   /** `firstReading` is a read that is already under way. */
   start(firstReading: Promise<Reading | undefined> | undefined): void {
     this.landed = this.#run(firstReading);

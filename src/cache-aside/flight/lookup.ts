@@ -11,6 +11,7 @@ export class Lookup implements Recipient {
   readonly id: string;
   readonly key: string;
   readonly known = undefined;
+  readonly tags: readonly string[];
   readonly caller: Caller;
   readonly #core: Core;
   #forward: ((reading: Reading | undefined) => void) | undefined;
@@ -23,6 +24,7 @@ export class Lookup implements Recipient {
   constructor(core: Core, caller: Caller) {
     this.id = caller.call.id;
     this.key = caller.call.key;
+    this.tags = caller.call.tags;
     this.caller = caller;
     this.#core = core;
     this.#countInBatch(1);

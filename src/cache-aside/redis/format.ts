@@ -139,6 +139,10 @@ export interface Stamp {
   offset: number;
 }
 
+export function stampVersion(raw: string | null | undefined): string | undefined {
+  return raw?.slice(0, raw.indexOf('|'));
+}
+
 /** `offset` is Redis's clock minus this process's. */
 export function parseStamp(raw: string, redisNow: number, offset: number): Stamp {
   const [version = '', expiredAt, holdUntil] = raw.split('|');

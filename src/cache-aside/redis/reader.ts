@@ -1,9 +1,10 @@
 import { Batcher } from '../../rebuild-lock/redis-link/batcher.js';
+import { EVERYTHING } from '../keys.js';
 import { Entry } from '../tiers/entry.js';
 import { Value } from '../values/value.js';
 import type { Connection } from './connection.js';
 import { Fetcher } from './fetcher.js';
-import { ENTRY, parseEntry, type StoredEntry, versionOf } from './format.js';
+import { ENTRY, parseEntry, type StoredEntry, stampVersion, versionOf } from './format.js';
 import { expiryUnder, type StampList } from './stamps.js';
 
 /** A key to read, and the copy that this process already has, whose value need not be decoded again. */
@@ -11,6 +12,8 @@ export interface Wanted {
   readonly id: string;
   readonly key: string;
   readonly known: Entry | undefined;
+  /** The tags that the entry is likely to have. Their stamps are read with it, which saves a round trip. */
+  readonly tags: readonly string[];
 }
 
 /** Who gets a reading, which is `undefined` if Redis is unavailable. */
@@ -29,6 +32,13 @@ export interface Reading {
   sentAt: number;
 }
 
+/** By tag: the version of its stamp. */
+type Versions = Map<string, string | undefined>;
+
+/** The most stamps that are read beside one batch of entries. */
+const MAX_STAMPS = 2048;
+const ONLY_NAMESPACE = [EVERYTHING];
+
 /** Reads entries in batches, checks them against their stamps, and turns Redis's times into this process's. */
 export class Reader {
   readonly #connection: Connection;
@@ -41,6 +51,7 @@ export class Reader {
     this.#batcher = new Batcher(connection.link, {
       spansSlots: true,
       maxRequests: 128,
+      bytesOf: (wanted) => wanted.tags.length * 200,
       keyOf: (wanted) => connection.layout.stem(wanted.id) + ENTRY,
       // A write can fail while a read waits in the queue.
       send: (batch) => (isTrusted() ? this.#send(batch) : withoutRedis(batch)),
@@ -63,40 +74,49 @@ export class Reader {
     const sentAt = journal.moment();
     const keys = batch.map((wanted) => layout.stem(wanted.id) + ENTRY);
     const clock = this.#fetcher.clockOf(keys[0] as string);
+    const tags = tagsOf(batch);
+    const versions: Versions = new Map();
     let values: (string | null)[];
-    let stamp: string | undefined;
     try {
       if (link.client.isCluster) {
-        // The namespace's stamp may be on another node.
+        // The stamps may be on other nodes.
         let found: StampList;
-        [values, found] = await Promise.all([this.#fetcher.fetch(keys, clock, sentAt), stamps.read([])]);
-        stamp = found[0]?.version;
+        [values, found] = await Promise.all([this.#fetcher.fetch(keys, clock, sentAt), stamps.read(tags.slice(1))]);
+        for (const [index, tag] of tags.entries()) versions.set(tag, found[index]?.version);
       } else {
-        keys.push(stamps.namespaceKey);
+        for (const tag of tags) keys.push(stamps.keyOf(tag));
         values = await this.#fetcher.fetch(keys, clock, sentAt);
-        const raw = values[batch.length];
-        stamp = raw?.slice(0, raw.indexOf('|'));
+        for (const [index, tag] of tags.entries()) versions.set(tag, stampVersion(values[batch.length + index]));
       }
     } catch (error) {
       reporter.storeError(error);
       return withoutRedis(batch);
     }
     const now = performance.now();
+    const stamp = versions.get(EVERYTHING);
     for (let index = 0; index < batch.length; index++) {
       const reading = { entry: undefined, seen: '', stamp, sentAt };
-      this.#answer(batch[index] as Recipient, values[index], reading, clock.offset, now);
+      this.#answer(batch[index] as Recipient, values[index], reading, versions, clock.offset, now);
     }
     return [];
   }
 
-  #answer(recipient: Recipient, raw: string | null | undefined, reading: Reading, offset: number, now: number): void {
+  #answer(
+    recipient: Recipient,
+    raw: string | null | undefined,
+    reading: Reading,
+    versions: Versions,
+    offset: number,
+    now: number,
+  ): void {
     const stored = typeof raw === 'string' ? this.#parse(recipient, raw) : undefined;
     reading.seen = stored?.version ?? (raw ? versionOf(raw) : '');
-    if (stored === undefined || (stored.stamp === reading.stamp && stored.tags.length === 0)) {
+    if (stored === undefined || (stored.stamp === reading.stamp && tagsStand(stored, versions))) {
       reading.entry = stored && this.#decode(recipient, stored, offset, reading.sentAt);
       recipient.onReading(reading, now);
       return;
     }
+    // A stamp that differs proves nothing yet: on Cluster it may have been read before the entry was stored.
     this.#connection.stamps.read(stored.tags).then(
       (stamps) => {
         reading.entry = this.#underStamps(recipient, stored, stamps, offset, reading.sentAt);
@@ -158,6 +178,25 @@ export class Reader {
       return void this.#connection.reporter.emit('decodeError', { key, error });
     }
   }
+}
+
+/** The namespace's own tag, then those that the batch's entries are likely to have. */
+function tagsOf(batch: Wanted[]): string[] {
+  let found: Set<string> | undefined;
+  for (const { tags } of batch) {
+    if (tags.length === 0) continue;
+    found ??= new Set(ONLY_NAMESPACE);
+    if (found.size + tags.length <= MAX_STAMPS) for (const tag of tags) found.add(tag);
+  }
+  return found ? [...found] : ONLY_NAMESPACE;
+}
+
+function tagsStand({ tags, tagStamps }: StoredEntry, versions: Versions): boolean {
+  for (let index = 0; index < tags.length; index++) {
+    const version = versions.get(tags[index] as string);
+    if (version === undefined || version !== tagStamps[index]) return false;
+  }
+  return true;
 }
 
 async function withoutRedis(batch: Recipient[]): Promise<never[]> {

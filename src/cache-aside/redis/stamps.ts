@@ -53,6 +53,10 @@ export class Stamps {
     });
   }
 
+  keyOf(tag: string): string {
+    return tag === EVERYTHING ? this.namespaceKey : this.#layout.stem(tag) + STAMP;
+  }
+
   read(tags: readonly string[]): Promise<StampList> {
     return this.#all(tags, 0);
   }
@@ -87,7 +91,7 @@ export class Stamps {
       unsent.request.lifeMs = Math.max(unsent.request.lifeMs, lifeMs);
       return unsent.reply;
     }
-    const request = { tag, key: this.#layout.stem(tag) + STAMP, lifeMs };
+    const request = { tag, key: this.keyOf(tag), lifeMs };
     const shared = { request } as { request: Request; reply: Promise<StampList> };
     // Registered first, because `add` sends a batch that it fills at once.
     this.#unsent.set(tag, shared);

@@ -33,11 +33,9 @@ export class RedisStore {
   }
 
   /** `undefined`, at once or in the end, means that the caller has to do without Redis. */
-  read(wanted: Wanted): Promise<Reading | undefined> | undefined {
+  read({ id, key, known, tags }: Wanted): Promise<Reading | undefined> | undefined {
     if (!this.isTrusted) return undefined;
-    return new Promise((onReading) =>
-      this.reader.post({ id: wanted.id, key: wanted.key, known: wanted.known, onReading }),
-    );
+    return new Promise((onReading) => this.reader.post({ id, key, known, tags, onReading }));
   }
 
   async ready(): Promise<void> {
