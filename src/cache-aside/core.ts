@@ -11,6 +11,7 @@ import type { Host } from './redis/connection.js';
 import { RedisStore } from './redis/store.js';
 import type { CacheSettings, Settings } from './settings.js';
 import type { Entry } from './tiers/entry.js';
+import type { Hit } from './tiers/hit.js';
 import { Journal, type Write } from './tiers/journal.js';
 import { Memory } from './tiers/memory.js';
 import { Codec } from './values/codec.js';
@@ -47,16 +48,16 @@ export class Core implements Host {
     this.journal.hearing = this.store?.connection;
   }
 
-  /** The memory tier's entry if it is a plain hit, counted as one. If not, go on to `call`. */
-  hit(id: string, key: string, settings: Settings): Entry | undefined {
+  /** A plain hit in the memory tier, counted as one. If not, go on to `call`. */
+  hit(id: string, key: string, settings: Settings): Hit | undefined {
     if (this.memory === undefined) return undefined;
     // Read first: on Arm the clock waits for every load before it, and the look-up's are CPU cache misses.
     const now = performance.now();
-    const entry = this.memory.hit(id, now);
-    if (entry === undefined) return undefined;
-    if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - entry.storedAt);
+    const hit = this.memory.hit(id, now);
+    if (hit === undefined) return undefined;
+    if (this.reporter.isHeard(settings)) this.reporter.result(key, settings, 'memory', now - hit.entry.storedAt);
     else this.reporter.count(settings.name, 'memory');
-    return entry;
+    return hit;
   }
 
   /** Serves from memory what may be served from there, and leaves the rest to the key's flight. */
@@ -108,7 +109,7 @@ export class Core implements Host {
   apply(write: Write): void {
     const at = this.journal.record(write);
     if (write.target === 'tag') return;
-    if (write.keepStale) this.memory?.find(write.id)?.expire(at);
+    if (write.keepStale) this.memory?.expire(write.id, at);
     else this.memory?.delete(write.id);
     this.failures.forget(write.id);
     this.flights.onWrite(write, at);
@@ -140,8 +141,7 @@ export class Core implements Host {
   }
 
   #serve({ id, key, settings }: Call, entry: Entry, now: number): Promise<unknown> {
-    const value = Promise.resolve(entry.take(settings.shareValues));
-    this.memory?.settle(id, entry);
+    const value = Promise.resolve(this.memory?.take(id, entry, settings.shareValues));
     this.reporter.result(key, settings, now < entry.expiresAt ? 'memory' : 'stale', now - entry.storedAt);
     return value;
   }

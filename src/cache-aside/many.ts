@@ -34,7 +34,7 @@ export async function getMany(
   for (const [index, key] of keys.entries()) {
     const id = scope + plainId(key);
     const hit = core.hit(id, key, settings);
-    if (hit) values[index] = hit.take(settings.shareValues);
+    if (hit) values[index] = hit.take();
     else misses.push({ index, id, key, loader: batch, settings, tags: tagIds(settings.tags, scope, [key]) });
   }
   // No flight starts before every key's tags have passed, so that a throw leaves no promise unhandled.

@@ -66,6 +66,25 @@ test('a hot key outlives any number of cold ones', async () => {
   expect(loads).toBe(1);
 });
 
+test.each([
+  ['set', (cache) => cache.set('key', 'new')],
+  ['invalidate', (cache) => cache.invalidate('key')],
+  ['keepStale', (cache) => cache.invalidate('key', { keepStale: true })],
+  ['invalidateTags', (cache) => cache.invalidateTags('tag')],
+  ['clear', (cache) => cache.clear({ keepStale: true })],
+])('%s reaches a much-read key, also one that was just evicted', async (_name, write) => {
+  for (const others of [0, 1]) {
+    const cache = await suite.open({ redis: undefined, memory: { maxEntries: 1000 } });
+    const read = (value) => cache.getOrRebuild('key', () => value, { tags: 'tag' });
+    for (let i = 0; i < 999; i++) await cache.set(`cold${i}`, i);
+    for (let i = 0; i < 4; i++) expect(await read('old')).toBe('old');
+    for (let i = 0; i < 999; i++) await cache.get(`cold${i}`);
+    if (others) await cache.set('one too many', 0);
+    await write(cache);
+    expect(await read('new')).toBe('new');
+  }
+});
+
 test('a tag whose mark was pushed out by others stays invalidated', async () => {
   const cache = await suite.open({ redis: undefined });
   await cache.set('k', 'old', { tags: 'first' });

@@ -72,12 +72,12 @@ export class Exchange {
     const { core, settings } = this.config;
     let id = this.target.id;
     for (let hop = 0; hop < MAX_HOPS; hop++) {
-      const entry = core.hit(id, this.target.url, settings);
-      if (entry === undefined) break;
-      const outcome = entry.take(true) as Outcome;
+      const hit = core.hit(id, this.target.url, settings);
+      if (hit === undefined) break;
+      const outcome = hit.take() as Outcome;
       const other = this.#otherVariant(outcome);
       if (other === undefined) {
-        this.#answer(outcome, performance.now() - entry.storedAt, HIT);
+        this.#answer(outcome, performance.now() - hit.entry.storedAt, HIT);
         return;
       }
       id = `${this.target.id}\n${other}`;

@@ -1,4 +1,3 @@
-import type { Copy } from '../values/plan.js';
 import type { Value } from '../values/value.js';
 
 /** What an entry is made from. Its times are on this process's `performance.now()` clock. */
@@ -22,16 +21,6 @@ const DRAW_SPAN = 4;
 
 /** A value with its freshness, as this process knows it. */
 export class Entry implements EntryFacts {
-  // A hit reads these five fields and nothing else. With many keys, each further object would be a CPU cache miss.
-  /** While the journal has this version and until this time, the entry is a hit with no further check. */
-  hitVersion = -1;
-  /** Whole, so that V8 keeps it in the object. */
-  hitUntil = 0;
-  /** When the memory tier last moved it up. */
-  usedInEra = -1;
-  #copy: Copy | undefined;
-  #tree: unknown;
-
   readonly value: Value;
   readonly version: string;
   readonly since: number;
@@ -66,11 +55,7 @@ export class Entry implements EntryFacts {
 
   /** A copy of the caller's own, or with `share` the one frozen value. */
   take(share: boolean): unknown {
-    if (this.#copy !== undefined) return this.#copy(this.#tree);
-    const taken = this.value.take(share);
-    this.#copy = this.value.copy;
-    this.#tree = this.value.tree;
-    return taken;
+    return this.value.take(share);
   }
 
   /** Whether a caller who accepts `staleMs` of staleness may have it. */
@@ -87,7 +72,6 @@ export class Entry implements EntryFacts {
   expire(at: number): void {
     this.expiresAt = Math.min(this.expiresAt, at);
     this.refreshAfter = Math.min(this.refreshAfter, at);
-    this.hitUntil = 0;
   }
 
   /** With this little time left every call is elected, so that the rebuild can end before the entry does. */

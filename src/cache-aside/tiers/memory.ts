@@ -1,6 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import type { MemoryOptions } from '../api.js';
 import type { Entry } from './entry.js';
+import { Hit } from './hit.js';
 import type { Journal } from './journal.js';
 
 /** The heap that an entry takes apart from its key, tags and value. */
@@ -12,8 +13,12 @@ export class Memory {
   readonly #entries: LRUCache<string, Entry>;
   readonly #journal: Journal;
   readonly #maxEntries: number;
-  /** An era ends when a sixteenth of the entries, or of the bytes, is new. */
-  #era = 0;
+  /**
+   * The entries that were checked and moved up lately, so that a hit need do neither. All are forgotten when the
+   * journal changes, and when a sixteenth of the tier is new, which bounds those that outlive their eviction here.
+   */
+  #hits = new Map<string, Hit>();
+  #journalVersion = 0;
   #newShare = 0;
 
   constructor(journal: Journal, { maxEntries, maxBytes }: Required<MemoryOptions>) {
@@ -27,45 +32,42 @@ export class Memory {
     return { entries: this.#entries.size, bytes: this.#entries.calculatedSize };
   }
 
-  /** The key's entry, unchecked. */
-  find(id: string): Entry | undefined {
-    return this.#entries.peek(id);
+  /** The key's value, if it is known to be fresh, trusted and not yet due for a refresh. */
+  hit(id: string, now: number): Hit | undefined {
+    if (this.#journalVersion !== this.#journal.version) this.#forgetHits();
+    const hit = this.#hits.get(id);
+    return hit !== undefined && now < hit.until ? hit : undefined;
   }
 
-  /** The key's entry, if it is known to be fresh, trusted and not yet due for a refresh. */
-  hit(id: string, now: number): Entry | undefined {
-    const entry = this.#entries.peek(id);
-    if (entry === undefined || now >= entry.hitUntil || entry.hitVersion !== this.#journal.version) return undefined;
-    // An entry that was moved up lately is in no danger of eviction, and moving it is a sixth of a hit's cost.
-    if (entry.usedInEra !== this.#era) {
-      entry.usedInEra = this.#era;
-      this.#entries.get(id);
-    }
-    return entry;
-  }
-
-  /** The key's entry, fresh or stale, if it may be used. The check then holds for later hits. */
+  /** The key's entry, fresh or stale, if it may be used. */
   usable(id: string, now: number): Entry | undefined {
     const entry = this.#entries.get(id);
     if (entry === undefined) return undefined;
-    if (!this.#journal.trusts(entry, now) || !entry.serves(now, Number.POSITIVE_INFINITY)) {
-      this.#entries.delete(id);
-      return undefined;
-    }
-    entry.hitVersion = this.#journal.version;
-    const until = Math.floor(Math.min(entry.expiresAt, entry.refreshAfter, this.#journal.trustedUntil(entry)));
-    entry.hitUntil = until === (until | 0) ? until | 0 : until;
-    return entry;
+    if (this.#journal.trusts(entry, now) && entry.serves(now, Number.POSITIVE_INFINITY)) return entry;
+    this.delete(id);
+    return undefined;
+  }
+
+  /** Hands out the value of an entry that `usable` has just given. That check then holds for later hits. */
+  take(id: string, entry: Entry, share: boolean): unknown {
+    // A type's `decode` is the user's code, and may write to the cache.
+    const { version } = this.#journal;
+    const taken = entry.take(share);
+    this.settle(id, entry);
+    const { copy } = entry.value;
+    if (copy === undefined || this.#journalVersion !== version || this.#entries.peek(id) !== entry) return taken;
+    const until = Math.min(entry.expiresAt, entry.refreshAfter, this.#journal.trustedUntil(entry));
+    this.#hits.set(id, new Hit(entry, copy, until));
+    return taken;
   }
 
   put(id: string, entry: Entry): void {
     entry.bytes = bytesOf(id, entry);
+    this.#hits.delete(id);
     this.#entries.set(id, entry, { size: entry.bytes });
     if (this.#entries.size > this.#maxEntries) this.#entries.pop();
     this.#newShare += Math.max(1 / this.#maxEntries, entry.bytes / this.#entries.maxSize);
-    if (this.#newShare < 1 / 16) return;
-    this.#newShare = 0;
-    this.#era++;
+    if (this.#newShare >= 1 / 16) this.#forgetHits();
   }
 
   /** Call after handing out an entry's value: that can change its form, and with it its size. */
@@ -76,17 +78,30 @@ export class Memory {
     this.put(id, entry);
   }
 
+  expire(id: string, at: number): void {
+    this.#hits.delete(id);
+    this.#entries.peek(id)?.expire(at);
+  }
+
   delete(id: string): void {
+    this.#hits.delete(id);
     this.#entries.delete(id);
   }
 
   clear(): void {
+    this.#forgetHits();
     this.#entries.clear();
+  }
+
+  #forgetHits(): void {
+    this.#hits = new Map();
+    this.#journalVersion = this.#journal.version;
+    this.#newShare = 0;
   }
 }
 
 function bytesOf(id: string, entry: Entry): number {
-  let bytes = ENTRY_BYTES + id.length + entry.value.bytes;
+  let bytes = ENTRY_BYTES + 2 * id.length + entry.value.bytes;
   for (const tag of entry.tags) bytes += TAG_BYTES + tag.length;
   return bytes;
 }
