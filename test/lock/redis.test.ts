@@ -117,10 +117,10 @@ describe('the Redis store', () => {
   test('reads what format 1 stored', async () => {
     await server.call(
       'set',
-      'herdgate:lock:{1}:default:old',
+      'herdgate:lock:{0}:default:old',
       '1 token 1 5 1700000000000000 1700000000000 box 42 web-1',
     );
-    await server.call('set', 'herdgate:job:{33}:default:old@1', '{"version":1,"attempts":1,"done":true}');
+    await server.call('set', 'herdgate:job:{8}:default:old@1', '{"version":1,"attempts":1,"done":true}');
     const locks = locksOn(server.url);
     const holder = { host: 'web-1', pid: 42, since: new Date(1_700_000_000_000), permits: 1 };
     expect(await locks.inspect('old')).toEqual({ holders: [holder], waiters: 0 });

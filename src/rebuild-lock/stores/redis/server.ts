@@ -22,10 +22,10 @@ interface Operation {
 
 export const DEFAULT_TIMEOUT_MS = 1000;
 /**
- * Locks are spread over 64 hash tags. With a slot for each lock, a Cluster could batch nothing, and would need
+ * Locks are spread over 16 hash tags. With a slot for each lock, a Cluster could batch nothing, and would need
  * a fence counter for each lock. It is part of the stored format.
  */
-const BUCKET_BITS = 6;
+const BUCKET_BITS = 4;
 const TAGS = Array.from({ length: 2 ** BUCKET_BITS }, (_, bucket) => `{${bucket}}`);
 const LOCK_PREFIXES = TAGS.map((tag) => `herdgate:lock:${tag}:`);
 
