@@ -44,7 +44,7 @@ export function createCache(options?: CacheOptions): Cache {
       const scope = scopePrefix(settings.scope);
       const id = scope === '' ? plainId(key) : scope + plainId(key);
       const hit = core.hit(id, key, settings);
-      if (hit) return Promise.resolve(hit.take());
+      if (hit) return hit.resolve();
       return core.call({ id, key, loader, settings, tags: tagIds(settings.tags, scope) });
     } catch (error) {
       return Promise.reject(error);

@@ -64,7 +64,7 @@ export class Wrappers {
       const id = scope + prefix + text;
       const key = name + text;
       const hit = core.hit(id, key, settings);
-      if (hit) return Promise.resolve(hit.take());
+      if (hit) return hit.resolve();
 
       // The loader may run much later, and the caller is free to change the arguments meanwhile.
       const restore = settings.key ? snapshot(core.codec, args) : () => (encoded ? codec.decode(encoded) : args);

@@ -50,6 +50,25 @@ test('the estimate of the heap is within 2x, for values that are read once or of
   expect(Object.entries(JSON.parse(output)).filter(([, ratio]) => ratio < 0.5 || ratio > 2)).toEqual([]);
 });
 
+test("a shared hit goes on in its caller's async context, and keeps no caller's context alive", async () => {
+  const output = await script(`
+    import { AsyncLocalStorage } from 'node:async_hooks';
+    import { setImmediate } from 'node:timers/promises';
+    const [cache, context, requests] = [createCache({ shareValues: true }), new AsyncLocalStorage(), []];
+    await cache.set('key', { id: 1 });
+    for (let id = 0; id < 4; id++) {
+      await context.run({ id }, async () => {
+        await cache.getOrRebuild('key', () => null);
+        requests.push([context.getStore().id, new WeakRef(context.getStore())]);
+      });
+    }
+    await setImmediate();
+    gc();
+    console.log(JSON.stringify(requests.map(([id, request]) => [id, request.deref()])), cache.stats().calls.memory);
+  `);
+  expect(output).toBe('[[0,null],[1,null],[2,null],[3,null]] 4');
+});
+
 test('maxEntries evicts the least recently used', async () => {
   const cache = await suite.open({ redis: undefined, memory: { maxEntries: 2 } });
   for (const key of ['a', 'b', 'a', 'c']) await cache.getOrRebuild(key, () => key);

@@ -57,7 +57,7 @@ export class Memory {
     const { copy } = entry.value;
     if (copy === undefined || this.#journalVersion !== version || this.#entries.peek(id) !== entry) return taken;
     const until = Math.min(entry.expiresAt, entry.refreshAfter, this.#journal.trustedUntil(entry));
-    this.#hits.set(id, new Hit(entry, copy, until));
+    this.#hits.set(id, new Hit(entry, copy, until, share));
     return taken;
   }
 
