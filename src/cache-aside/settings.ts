@@ -73,7 +73,7 @@ export interface InvalidateSettings {
 }
 
 /** Ten years. Every Redis key expires. */
-const lifetime = milliseconds(0, 315_360_000_000);
+export const lifetime: Check<number> = milliseconds(0, 315_360_000_000);
 
 function scope(value: unknown, name: string): Scope {
   if (value === 'shared' || typeof value === 'function') return value as Scope;
@@ -200,11 +200,4 @@ export function resolveCache(options: unknown): CacheSettings {
 /** A call's settings: its options over the cache's defaults. */
 export function resolveCall(defaults: Settings, options: unknown, checks: Partial<Checks<Settings>>): Settings {
   return options === undefined ? defaults : applyOptions({ ...defaults }, options, checks);
-}
-
-/** How long a value is fresh, and how long it is kept after that. */
-export function lifeOf(value: unknown, settings: Settings): { ttlMs: number; keepMs: number } {
-  const { ttlMs, jitter, staleMs, staleIfErrorMs } = settings;
-  const asked = typeof ttlMs === 'number' ? ttlMs : lifetime(ttlMs(value), 'ttlMs(value)');
-  return { ttlMs: Math.ceil(asked * (1 - jitter * Math.random())), keepMs: Math.max(staleMs, staleIfErrorMs) };
 }

@@ -1,9 +1,10 @@
 import { StoreUnavailableError } from '../base/errors.js';
 import type { Core } from './core.js';
+import { draftOf } from './draft.js';
 import type { Committed } from './redis/claims.js';
 import type { Draft } from './redis/format.js';
 import type { RedisStore } from './redis/store.js';
-import { type InvalidateSettings, lifeOf, type Settings } from './settings.js';
+import type { InvalidateSettings, Settings } from './settings.js';
 import { Entry } from './tiers/entry.js';
 import type { Write } from './tiers/journal.js';
 import { Value } from './values/value.js';
@@ -52,7 +53,7 @@ export class Writes {
   async set(id: string, key: string, given: unknown, settings: Settings, tags: readonly string[]): Promise<void> {
     const core = this.#core;
     core.assertOpen(key);
-    const draft: Draft = { text: core.codec.encode(given, key), ...lifeOf(given, settings), tags, link: undefined };
+    const draft = draftOf(core.codec, given, { key, settings, tags }, undefined);
     const value = new Value(core.codec, draft.text);
     if (draft.ttlMs === 0) return this.invalidate('key', [id], { keepStale: false, holdMs: 0 }, key);
 

@@ -1,9 +1,9 @@
 import type { Postponed } from '../../base/postponer.js';
 import { Watchdog, type Watched } from '../../rebuild-lock/lease/watchdog.js';
 import type { Core } from '../core.js';
+import { draftOf } from '../draft.js';
 import type { Claims, Committed, Ending, Lease } from '../redis/claims.js';
 import type { Draft } from '../redis/format.js';
-import { lifeOf } from '../settings.js';
 import { Entry } from '../tiers/entry.js';
 import { Value } from '../values/value.js';
 import { Batch } from './batch.js';
@@ -51,7 +51,7 @@ export class Rebuild implements Watched {
     let draft: Draft;
     let value: Value;
     try {
-      draft = this.#draftOf(loaded);
+      draft = draftOf(codec, loaded.result, this.#winner.call, loaded.link);
       value = new Value(codec, draft.text);
     } catch (error) {
       // A mistake in the program, which neither an old value nor a fallback should hide.
@@ -119,12 +119,6 @@ export class Rebuild implements Watched {
     load.run([id], loader, new Context(key, load.abort, old, settings.shareValues));
     this.#waitlist.link = load.link;
     return load.ended;
-  }
-
-  #draftOf({ result, link }: Loaded): Draft {
-    const { key, settings, tags } = this.#winner.call;
-    const { ttlMs, keepMs } = lifeOf(result, settings);
-    return { text: this.#core.codec.encode(result, key), ttlMs, keepMs, tags, link };
   }
 
   /**
