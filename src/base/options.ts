@@ -8,7 +8,7 @@ export type Checks<T> = { readonly [K in keyof T]-?: Check<T[K]> };
 /** The longest delay that a Node timer takes: about 24 days. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 /** The longest key, tag, scope or lock name, in UTF-16 units. */
-export const MAX_KEY_LENGTH = 8192;
+const MAX_KEY_LENGTH = 8192;
 
 export function invalidOption(name: string, expected: string, value: unknown, fix = ''): UsageError {
   return new UsageError('INVALID_OPTION', `Option ${name} must be ${expected}, but is ${describe(value)}${fix}`);

@@ -1,4 +1,5 @@
 import type { Claim, Grant, Refusal, StoredLock } from '../store.js';
+import { parsePermits, storedPermits } from './encoding.js';
 
 /** A claim in a queue. It survives JSON. Times are milliseconds on the store's clock, except for `askedAt`. */
 export interface QueuedClaim {
@@ -47,8 +48,7 @@ export class ClaimQueue {
       entry.expiresAt = expiresAt;
       entry.askedAt = askedAt;
     } else {
-      const permits = Number.isFinite(claim.permits) ? claim.permits : 0;
-      entry = { token, permits, fence, expiresAt, askedAt, host, pid };
+      entry = { token, permits: storedPermits(claim.permits), fence, expiresAt, askedAt, host, pid };
       if (this.#waiters.size === 0 && this.#hasRoom(entry)) entry.since = now;
       if (claim.waits || entry.since !== undefined) this.#add(entry);
     }
@@ -88,7 +88,7 @@ export class ClaimQueue {
       host,
       pid,
       since: since as number,
-      permits: permits || Number.POSITIVE_INFINITY,
+      permits: parsePermits(permits),
     }));
     return { holders, waiters: this.#waiters.size };
   }

@@ -11,7 +11,7 @@ import {
   type IWatchCreateRequest,
 } from 'etcd3';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
-import { within } from '../ordered/session.js';
+import { within } from '../within.js';
 import { text } from './keys.js';
 
 /** How long a waiter sleeps when its watch has broken, so that one which keeps breaking does not spin. */
@@ -50,7 +50,11 @@ export class Link {
       const member = this.#current();
       try {
         // The deadline does not cover the driver's login.
-        return await within(this.#patienceMs, 'etcd', send(member, { deadline: Date.now() + this.#patienceMs }));
+        return await within(
+          this.#patienceMs,
+          'etcd did not answer',
+          send(member, { deadline: Date.now() + this.#patienceMs }),
+        );
       } catch (cause) {
         const { message } = cause as Error;
         if (PERMANENT.some((type) => cause instanceof type)) {

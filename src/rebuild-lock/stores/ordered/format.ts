@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { Claim, StoredHolder } from '../../store.js';
+import { parsePermits, storedPermits } from '../encoding.js';
 
 /** Everything is stored under this path. Its last part is the version of the format. */
 export const ROOT = 'herdgate/v1';
@@ -9,10 +10,6 @@ export function nodeName(key: string): string {
   const hash = createHash('sha256').update(key).digest('base64url');
   return `${key.slice(0, 32).replace(/[^\w:-]/g, '_')}.${hash.slice(0, 27)}`;
 }
-
-/** Readers are stored as 0, since JSON has no `Infinity`. */
-export const storedPermits = (permits: number): number => (Number.isFinite(permits) ? permits : 0);
-export const parsePermits = (stored: number): number => stored || Number.POSITIVE_INFINITY;
 
 export function encodeClaim({ token, host, pid }: Claim, permits: number, since: number): Buffer {
   return Buffer.from(JSON.stringify({ token, permits: storedPermits(permits), host, pid, since }));

@@ -80,13 +80,3 @@ export abstract class Session {
     this.scheduleBeat(Math.max(1, startedAt + this.beatMs - performance.now()));
   }
 }
-
-/** Rejects if `work` takes longer than `ms`. Its timer does not keep the process alive. */
-export function within<T>(ms: number, what: string, work: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const giveUp = (): void => reject(new StoreUnavailableError(`${what} did not answer within ${Math.ceil(ms)} ms`));
-    // After a blocked event loop, the answer may be waiting in the socket.
-    const timer = setTimeout(() => setImmediate(giveUp), ms).unref();
-    work.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
-}

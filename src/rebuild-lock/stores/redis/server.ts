@@ -5,6 +5,7 @@ import type { RedisSource } from '../../redis-link/client.js';
 import { RedisLink } from '../../redis-link/link.js';
 import type { Argument } from '../../redis-link/script.js';
 import type { Claim, JobRecord, StoredLock } from '../../store.js';
+import { parsePermits, storedPermits } from '../encoding.js';
 import { replicated } from './replicas.js';
 import { LOCK_SCRIPT } from './script.js';
 
@@ -69,8 +70,7 @@ export class LockServer {
 
   /** `read` is given the fence, or minus the milliseconds after which a claim ahead can have expired. */
   acquire<T>(claim: RedisClaim, style: AcquireStyle, read: (reply: number) => T): Promise<T> {
-    const permits = Number.isFinite(claim.permits) ? claim.permits : 0;
-    const subject = `${claim.token} ${permits} ${Math.floor(claim.askedAt)}`;
+    const subject = `${claim.token} ${storedPermits(claim.permits)} ${Math.floor(claim.askedAt)}`;
     return this.#confirmed(style, claim.key, subject, claim.leaseMs).then(
       (reply) => read(Number(reply)),
       (error) => {
@@ -101,7 +101,7 @@ export class LockServer {
     const [waiters, ...claims]: Found = JSON.parse(String(await this.#run('inspect', key)));
     const holders = claims.map(({ who, since, permits }) => {
       const [, pid, ...host] = who.split(' ');
-      return { host: host.join(' '), pid: Number(pid), since, permits: permits || Number.POSITIVE_INFINITY };
+      return { host: host.join(' '), pid: Number(pid), since, permits: parsePermits(permits) };
     });
     return { holders, waiters };
   }

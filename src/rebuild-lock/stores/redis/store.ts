@@ -4,6 +4,7 @@ import { backoffMs } from '../../lease/sleeper.js';
 import { checkRedis, type RedisSource } from '../../redis-link/client.js';
 import { Subscriber } from '../../redis-link/subscriber.js';
 import type { Claim, Grant, JobRecord, LockStore, Refusal, StoredLock } from '../../store.js';
+import { parseHandOver } from '../encoding.js';
 import { DEFAULT_TIMEOUT_MS, LockServer } from './server.js';
 
 /** Options of `redisStore`. */
@@ -93,12 +94,12 @@ class RedisStore implements LockStore {
   }
 
   #onHandOver(message: string): void {
-    const [, token = '', fence = '', askedAt] = /^(\S+) (\d+) (\d+)$/.exec(message) ?? [];
+    const { token, grant, askedAt } = parseHandOver(message);
     const claim = this.#claims.get(token);
     if (!claim) this.#strayWakeUps++;
     // The message does not prove that the replicas have the grant. Asking does.
     else if (this.#replicas > 0) claim.wake();
-    else claim.handOver({ granted: true, fence: BigInt(fence) }, Number(askedAt));
+    else claim.handOver(grant, askedAt);
   }
 }
 

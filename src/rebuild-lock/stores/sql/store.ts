@@ -1,5 +1,6 @@
 import { backoffMs } from '../../lease/sleeper.js';
 import type { Claim, Grant, JobRecord, LockStore, Refusal, StoredLock } from '../../store.js';
+import { parseHandOver } from '../encoding.js';
 import type { Database } from './database.js';
 import type { Draft } from './draft.js';
 import { LockTable } from './table.js';
@@ -36,8 +37,8 @@ export class SqlStore implements LockStore {
     const waiters: Waiters = {
       any: () => this.#waiting.size > 0,
       handOver: (message) => {
-        const [, token = '', fence = '', askedAt] = /^(\S+) (\d+) (\S+)$/.exec(message) ?? [];
-        this.#waiting.get(token)?.handOver({ granted: true, fence: BigInt(fence) }, Number(askedAt));
+        const { token, grant, askedAt } = parseHandOver(message);
+        this.#waiting.get(token)?.handOver(grant, askedAt);
         this.#waiting.delete(token);
       },
       wakeAll: () => {

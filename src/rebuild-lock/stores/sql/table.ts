@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
 import { backoffMs } from '../../lease/sleeper.js';
+import { within } from '../within.js';
 import { BatchRunner, type Edit, KEEP_MS, type Request } from './batch.js';
 import type { Database, Fault, Session } from './database.js';
 import { rowName } from './draft.js';
@@ -116,12 +117,7 @@ export class LockTable {
   }
 
   #timed<T>(pending: Promise<T>, what = 'it did not answer'): Promise<T> {
-    return new Promise((resolve, reject) => {
-      const giveUp = (): void => reject(new Error(`${what} within ${this.#timeoutMs} ms`));
-      // After a blocked event loop the answer can be waiting in the socket, which is read before immediates run.
-      const timer = setTimeout(() => setImmediate(giveUp), this.#timeoutMs).unref();
-      pending.then(resolve, reject).finally(() => clearTimeout(timer));
-    });
+    return within(this.#timeoutMs, what, pending);
   }
 
   #faultOf(error: unknown): Fault | undefined {

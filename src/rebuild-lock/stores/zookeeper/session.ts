@@ -2,7 +2,8 @@ import { randomInt } from 'node:crypto';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
 import type { Claim, JobRecord, StoredHolder } from '../../store.js';
 import { decodeClaim } from '../ordered/format.js';
-import { Session, type Ticket, within } from '../ordered/session.js';
+import { Session, type Ticket } from '../ordered/session.js';
+import { within } from '../within.js';
 import type { Server } from './address.js';
 import { Connection, type Identity } from './connection.js';
 import { ZooKeeperTicket } from './ticket.js';
@@ -157,7 +158,7 @@ export class ZooKeeperSession extends Session {
 
   /** A connection that fails this is dropped, which also ends every other request that hangs on it. */
   #inTime(connection: Connection, work: Promise<void>): Promise<void> {
-    return within(this.patienceMs, 'ZooKeeper', work).catch((error) => {
+    return within(this.patienceMs, 'ZooKeeper did not answer', work).catch((error) => {
       connection.drop(error);
       throw error;
     });

@@ -1,6 +1,7 @@
 import { StoreUnavailableError } from '../../../base/errors.js';
 import type { Claim, JobRecord } from '../../store.js';
-import { encodeClaim, storedPermits } from '../ordered/format.js';
+import { storedPermits } from '../encoding.js';
+import { encodeClaim } from '../ordered/format.js';
 import type { Entry, Position, Ticket } from '../ordered/session.js';
 import type { Connection, Operation } from './connection.js';
 import type { ZooKeeperSession } from './session.js';

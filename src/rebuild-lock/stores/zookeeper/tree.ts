@@ -1,7 +1,8 @@
 import { posix } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import type { JobRecord } from '../../store.js';
-import { nodeName, parsePermits } from '../ordered/format.js';
+import { parsePermits } from '../encoding.js';
+import { nodeName } from '../ordered/format.js';
 import { Gatherer } from '../ordered/gatherer.js';
 import type { Entry } from '../ordered/session.js';
 import type { Connection, Operation, Refused, Results, Stat } from './connection.js';
