@@ -54,6 +54,9 @@ export function page(length: number, row: (id: number) => object = order): (id: 
   return (id) => ({ id, rows: Array.from({ length }, (_, at) => row(id + at)) });
 }
 
+/** Pages of 100 rows from eight different queries. Past four shapes V8 copies an object the slow way. */
+export const mixedPage = (id: number): Page => page(100, (row) => ({ ...order(row), [`column${id % 8}`]: row }))(id);
+
 export const copyProduct = (value: Product): Product => ({
   ...value,
   tags: value.tags.slice(),

@@ -2,7 +2,7 @@ import type { CacheOptions } from 'herdgate';
 import { missFloor, readFloor, recipe } from '../contenders/by-hand.js';
 import { copyingPeers, direct, fastRedisPeers, herdgate, twoTierPeers } from '../contenders/caches.js';
 import { bothWays, connectCluster } from '../contenders/redis.js';
-import { datedOrder, mixed, Order, page, tiny, type Value } from '../contenders/values.js';
+import { datedOrder, mixed, mixedPage, Order, page, tiny, type Value } from '../contenders/values.js';
 import { hits, misses, zipf } from '../contenders/workloads.js';
 import { field, type Row, rate } from '../harness/row.js';
 
@@ -47,6 +47,7 @@ function againstPlain(name: string, what: string, row: (id: number) => object, o
 export const values: Row[] = [
   ...againstPeers('value-tiny', '20 B', tiny, 10_000, 256),
   ...againstPeers('value-mixed', 'small values of eight shapes', mixed, 10_000, 256),
+  ...againstPeers('value-pages', '100 rows (20 KB) of eight shapes', mixedPage, 500, 16),
   ...againstPeers('value-huge', '10,000 rows (2 MB)', page(10_000), 4, 2),
   ...againstPlain('value-dates', 'rows with two Dates each', datedOrder),
   ...againstPlain('value-classes', 'class instances with two Dates each', (id) => new Order(id), { types: [Order] }),
