@@ -85,6 +85,8 @@ export class Caller {
     const reporter = this.#reporter;
     letExit();
     this.#resolve(value);
+    // They lead to the value, which a dead caller that has reached V8's old generation would drag along.
+    this.#resolve = this.#reject = ignore;
     if (!reporter.isHeard(settings)) reporter.count(settings.name, source);
     else this.context.runInAsyncScope(reporter.result, reporter, key, settings, source, ageMs);
   }
