@@ -50,6 +50,24 @@ test("a memory copy keeps the entry's expiry, whatever the wall clock says", asy
   wallClock.mockRestore();
 });
 
+test("a slow reading of Redis's clock does not get an entry rebuilt before its time", async () => {
+  const proxy = await startProxy(suite.server.port);
+  const a = await suite.open({ ttlMs: 60_000 });
+  const b = await suite.open({ redis: `redis://127.0.0.1:${proxy.port}`, earlyRefresh: false });
+  await a.getOrRebuild('k', () => 'stored');
+  // By `b`'s clock its first read takes longer than the TTL to arrive.
+  const realNow = performance.now.bind(performance);
+  const clock = vi.spyOn(performance, 'now');
+  proxy.onData = (direction, chunk) => {
+    if (direction === 'request' && chunk.includes(':k}:e')) clock.mockImplementation(() => realNow() + 120_000);
+  };
+  const value = await b.getOrRebuild('k', () => 'rebuilt');
+  await b.close();
+  clock.mockRestore();
+  await proxy.stop();
+  expect(value).toBe('stored');
+});
+
 test('a waiter sleeps until it is woken, and hardly polls', async () => {
   const [a, b] = await pair();
   const { loader, waiting } = await contend(a, b, never);

@@ -51,7 +51,9 @@ export class Contest {
       return this.#alone();
     }
 
-    if (claim.kind === 'changed') return AGAIN;
+    // A slow reading of Redis's clock makes entries look older than they are.
+    if (claim.kind === 'early') store.reader.rereadClock(id);
+    if (claim.kind === 'changed' || claim.kind === 'early') return AGAIN;
     // A write that failed while the claim was under way has not overruled what Redis hands over.
     if (claim.kind === 'handed') return store.isTrusted ? this.#onHanded(store, claim.raw, claim.asOf) : AGAIN;
     if (claim.kind === 'backoff') return this.#onBackoff(this.#lastFailure(), claim.remainingMs);

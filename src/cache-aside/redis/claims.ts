@@ -38,9 +38,10 @@ export interface Streak {
   failures: number;
 }
 
-/** `offset` is Redis's clock minus ours, erring high. */
+/** `early`: by Redis's clock the entry has not expired yet. `offset` is that clock minus ours, erring high. */
 export type Claim =
   | { kind: 'changed' }
+  | { kind: 'early' }
   | { kind: 'handed'; raw: string; asOf: number }
   | { kind: 'held' | 'backoff'; streak: Streak; remainingMs: number; offset: number }
   | { kind: 'won'; streak: Streak; lease: Lease };
@@ -124,7 +125,8 @@ export class Claims {
     const asked = known ? undefined : stamps.secure(tags, lifeMs);
     asked?.catch(ignore);
     try {
-      const argument = `${token}|${lifeMs}|${reading.seen}|${since}|${overrideBackoff ? 1 : 0}`;
+      const flags = (overrideBackoff ? 'o' : '') + (reading.entry?.isPastTtl(performance.now()) ? 't' : '');
+      const argument = `${token}|${lifeMs}|${reading.seen}|${since}|${flags}`;
       const { reply, micros, sentAt } = await this.#claims.add({ stem, argument, usesHandover: since !== '' });
       if (reply !== 1 && reply[0] !== 'won') return lostClaim(reply, Number(micros) / 1000 - sentAt);
       const versions = asked ? versionsOf(await asked) : known;
@@ -199,7 +201,8 @@ function lostClaim(reply: Exclude<RawClaim, 1>, offset: number): Claim {
   const [kind] = reply;
   if (kind === 'held' || kind === 'backoff')
     return { kind, streak: streakOf(reply), remainingMs: Number(reply[3]), offset };
-  return kind === 'handed' ? { kind, asOf: Number(reply[1]) / 1000, raw: String(reply[2]) } : { kind: 'changed' };
+  if (kind === 'handed') return { kind, asOf: Number(reply[1]) / 1000, raw: String(reply[2]) };
+  return { kind: kind === 'early' ? kind : 'changed' };
 }
 
 function unchanged(before: string[], now: StampList): boolean {

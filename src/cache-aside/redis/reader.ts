@@ -62,6 +62,11 @@ export class Reader {
     this.#batcher.post(recipient);
   }
 
+  /** The next read from this key's server brings its time along. */
+  rereadClock(id: string): void {
+    this.#fetcher.clockOf(this.#connection.layout.stem(id) + ENTRY).readAt = Number.NEGATIVE_INFINITY;
+  }
+
   /** The entry in a value that was handed over to waiters. */
   handedOver(wanted: Wanted, raw: string, offset: number, since: number): Entry | undefined {
     const stored = this.#parse(wanted, raw);

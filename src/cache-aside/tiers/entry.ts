@@ -63,6 +63,11 @@ export class Entry implements EntryFacts {
     return now < this.expiresAt + Math.min(staleMs, this.keepMs);
   }
 
+  /** Whether it has expired by age, whatever writes have done to it. */
+  isPastTtl(now: number): boolean {
+    return now >= this.storedAt + this.ttlMs;
+  }
+
   /** XFetch: the chance that a call is elected to rebuild grows as expiry nears, and faster for a slow load. */
   elects(now: number): boolean {
     if (now < this.refreshAfter) return false;

@@ -6,7 +6,8 @@ import { CLAIMS } from './prelude.js';
 export const HANDOVER_MS = 3000;
 
 /**
- * Shared: leaseMs. Per request: entry, claim, hand-over; `token|lifeMs|seen|waitingSince|overrideBackoff`.
+ * Shared: leaseMs. Per request: entry, claim, hand-over; `token|lifeMs|seen|waitingSince|flags`.
+ * The flags have `o` to override the back-off, and `t` if the bidder takes the seen entry's TTL to be over.
  * A batch in which nobody has waited leaves the hand-overs out.
  * Returns the time and a reply each: 1 for a plain win, or a list that starts with the outcome.
  * The owner is the token and the time of the win, so that a copy of the request that arrives late is another owner.
@@ -17,8 +18,11 @@ local plainWin = string.format('@%s|%d|0|0|0|0', micros, ends)
 local found, keysEach = redis.call('MGET', unpack(KEYS)), #KEYS / (#ARGV - 1)
 
 local function claim(key, entry, record, handover, request)
-  local token, lifeMs, seen, waitingSince, override = string.match(request, '^(.-)|(%d+)|(%d*)|(%d*)|(%d)$')
+  local token, lifeMs, seen, waitingSince, flags = string.match(request, '^(.-)|(%d+)|(%d*)|(%d*)|(%a*)$')
   if (entry and string.match(entry, '^1|(%d+)|') or '') ~= seen then return { 'changed' } end
+  if seen ~= '' and string.find(flags, 't') then
+    if seen + string.match(entry, '^1|%d+|%d+|(%d+)|') * 1000 > tonumber(micros) then return { 'early' } end
+  end
   if handover and waitingSince ~= '' then
     local asOf, value = string.match(handover, '^(%d+)|()')
     if tonumber(asOf) > tonumber(waitingSince) then return { 'handed', asOf, string.sub(handover, value) } end
@@ -35,7 +39,7 @@ local function claim(key, entry, record, handover, request)
       if not waiters then save(key, redis.call('PTTL', key) + 1, owner, till, failures, errors, hold, true) end
       return { 'held', failures, errors, till - now }
     end
-    if override == '0' then return { 'backoff', failures, errors, till - now } end
+    if not string.find(flags, 'o') then return { 'backoff', failures, errors, till - now } end
     failures = 0
   end
   if not isMine then owner = token .. '@' .. micros end
