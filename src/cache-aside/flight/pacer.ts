@@ -10,8 +10,20 @@ export class Pacer {
   #backlog: { units: number; task: () => void }[] = [];
   #next = 0;
 
-  /** Whether work of this size may run now. If not, it goes to `later`. */
-  admits(units: number): boolean {
+  /** A promise to await before one unit of work, if that has to wait. */
+  turn(): Promise<void> | undefined {
+    return this.#admits(1) ? undefined : new Promise((task) => this.#backlog.push({ units: 1, task }));
+  }
+
+  /** Runs `task`, which is `units` of work, on each item in order: as many as fit now, and the rest in later turns. */
+  each<Item>(items: Item[], units: number, task: (item: Item) => void, first = 0): void {
+    let next = first;
+    while (next < items.length && this.#admits(units)) task(items[next++] as Item);
+    if (next < items.length) this.#backlog.push({ units: 0, task: () => this.each(items, units, task, next) });
+  }
+
+  /** Whether work of this size may run now. */
+  #admits(units: number): boolean {
     if (this.#spent >= UNITS_PER_TURN) return false;
     this.#spent += units;
     if (this.#spent >= UNITS_PER_TURN / 2 && !this.#refillDue) {
@@ -21,19 +33,10 @@ export class Pacer {
     return true;
   }
 
-  later(units: number, task: () => void): void {
-    this.#backlog.push({ units, task });
-  }
-
-  /** A promise to await before one unit of work, if that has to wait. */
-  turn(): Promise<void> | undefined {
-    return this.admits(1) ? undefined : new Promise((resolve) => this.later(1, resolve));
-  }
-
   #refill(): void {
     this.#spent = 0;
     this.#refillDue = false;
-    for (let job = this.#backlog[this.#next]; job && this.admits(job.units); job = this.#backlog[this.#next]) {
+    for (let job = this.#backlog[this.#next]; job && this.#admits(job.units); job = this.#backlog[this.#next]) {
       this.#next++;
       job.task();
     }

@@ -51,10 +51,18 @@ export class Waitlist {
     if (this.#isRebuilding) this.#park(caller, performance.now());
   }
 
-  /** Takes out the callers, for another flight. */
-  drain(): Caller[] {
-    const callers = [...this.#callers];
-    for (const caller of callers) this.#remove(caller);
+  /** Takes out the callers who began before `cutoff`. */
+  drain(cutoff = EVER): Caller[] {
+    const callers: Caller[] = [];
+    for (const caller of this.#callers) if (caller.startedAt < cutoff) callers.push(caller);
+    // Deleting a crowd from a Set one by one takes long enough to stall the event loop.
+    if (callers.length > 1 && callers.length === this.#callers.size) {
+      for (const caller of callers) caller.stopListening?.();
+      this.#callers.clear();
+      this.#onEmpty();
+    } else {
+      for (const caller of callers) this.#remove(caller);
+    }
     return callers;
   }
 
@@ -86,16 +94,16 @@ export class Waitlist {
 
   /** Gives a value to the callers who began before `cutoff`. For the others it may be too old. */
   deliver(entry: Entry, source: 'memory' | 'redis' | 'joined', cutoff = EVER): void {
-    const { pacer } = this.#core;
     const now = performance.now();
-    const units = this.#callers.size === 1 ? 0 : 0.5 + entry.value.length / 1000;
-    for (const caller of this.#callers) {
-      if (caller.startedAt >= cutoff) continue;
-      const from: Source = caller === this.#winner ? 'loaded' : caller.waitingSince === undefined ? source : 'joined';
-      this.#remove(caller);
-      if (units === 0 || pacer.admits(units)) give(caller, entry, from, now);
-      else pacer.later(units, () => give(caller, entry, from, now));
-    }
+    const winner = this.#winner;
+    const give = (caller: Caller): void => {
+      const from: Source = caller === winner ? 'loaded' : caller.waitingSince === undefined ? source : 'joined';
+      caller.endWait('value', now, entry.link);
+      caller.take(entry, from, now);
+    };
+    const callers = this.drain(cutoff);
+    if (callers.length === 1) give(callers[0] as Caller);
+    else this.#core.pacer.each(callers, 0.5 + entry.value.length / 1000, give);
   }
 
   /** Before a claim: those who accept the old value take it, but for a candidate who has to await its own loader. */
@@ -208,7 +216,10 @@ export class Waitlist {
   #remove(caller: Caller): void {
     this.#callers.delete(caller);
     caller.stopListening?.();
-    if (this.#callers.size > 0) return;
+    if (this.#callers.size === 0) this.#onEmpty();
+  }
+
+  #onEmpty(): void {
     this.#alarms?.clear();
     if (this.standIn === undefined) this.#flight.wake();
   }
@@ -217,9 +228,4 @@ export class Waitlist {
     this.#alarms ??= new Alarms();
     this.#alarms.add(at, task);
   }
-}
-
-function give(caller: Caller, entry: Entry, source: Source, now: number): void {
-  caller.endWait('value', now, entry.link);
-  caller.take(entry, source, now);
 }
