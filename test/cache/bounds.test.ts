@@ -9,7 +9,9 @@ const suite = useCaches();
 /** Runs a module in a process of its own, which has to end by itself. Returns what it printed. */
 async function script(code: string) {
   const source = `import { createCache } from 'herdgate';\n${code}`;
-  const flags = ['--import', 'tsx', '--expose-gc', '--input-type=module', '--eval', source];
+  // While V8 optimises in the background, a reading of the heap can be off by half a megabyte.
+  const v8 = ['--expose-gc', '--no-concurrent-recompilation'];
+  const flags = [...v8, '--import', 'tsx', '--input-type=module', '--eval', source];
   return (await promisify(execFile)(process.execPath, flags, { timeout: 55_000 })).stdout.trim();
 }
 
