@@ -1,5 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
+import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -29,18 +30,23 @@ export async function end(child: ChildProcess, signal: NodeJS.Signals = 'SIGKILL
   await exited;
 }
 
-/** A free loopback port below the ephemeral range, so that no outgoing connection takes it while its server restarts. */
+/**
+ * A free loopback port below the ephemeral range, so that no outgoing connection takes it while its server restarts.
+ * This process keeps the UDP port of the same number, so that no other test picks it while its server is not listening.
+ */
 export async function freePort() {
   for (;;) {
     const port = randomInt(10_000, 32_000);
-    const probe = createServer().listen(port, '127.0.0.1');
+    const reservation = createSocket('udp4').bind(port, '127.0.0.1').unref();
     try {
+      await once(reservation, 'listening');
+      const probe = createServer().listen(port, '127.0.0.1');
       await once(probe, 'listening');
+      await new Promise((resolve) => probe.close(resolve));
+      return port;
     } catch {
-      continue;
+      reservation.close();
     }
-    await new Promise((resolve) => probe.close(resolve));
-    return port;
   }
 }
 

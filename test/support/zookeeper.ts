@@ -45,7 +45,8 @@ async function startNode({ durable = false, config = [] }: ZooKeeperOptions, id?
 export const startZooKeeper = (options: ZooKeeperOptions = {}) => startNode(options);
 
 export async function startZooKeeperEnsemble(options: ZooKeeperOptions = {}) {
-  const config = ['initLimit=50', 'syncLimit=25', ...(options.config ?? [])];
+  // An election in which two servers both think that they won stalls for `initLimit` ticks.
+  const config = ['initLimit=25', 'syncLimit=25', ...(options.config ?? [])];
   for (const id of [1, 2, 3]) config.push(`server.${id}=127.0.0.1:${await freePort()}:${await freePort()}`);
   const nodes = await Promise.all([1, 2, 3].map((id) => startNode({ ...options, config }, id)));
   return {
