@@ -160,6 +160,29 @@ tests:
         eval_time: 20m
         exp_alerts: []
 
+  - name: HerdgateLoadsShed fires
+    interval: 1m
+    input_series:
+      - series: herdgate_cache_shed_total{job="app",instance="a",namespace="shop",name="product"}
+        values: 0+60x30
+    alert_rule_test:
+      - alertname: HerdgateLoadsShed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: app, namespace: shop }
+            exp_annotations:
+              summary: Cache shop sheds loads, since its source cannot keep up.
+
+  - name: HerdgateLoadsShed stays quiet after one cold start
+    interval: 1m
+    input_series:
+      - series: herdgate_cache_shed_total{job="app",instance="a",namespace="shop",name="product"}
+        values: 0x18 5000x11
+    alert_rule_test:
+      - alertname: HerdgateLoadsShed
+        eval_time: 20m
+        exp_alerts: []
+
   - name: HerdgateSlowWaits fires
     interval: 1m
     input_series:

@@ -55,6 +55,14 @@ groups:
         annotations:
           summary: "Over 10% of the loads of {{ $labels.namespace }}/{{ $labels.name }} fail or time out."
 
+      - alert: HerdgateLoadsShed
+        expr: sum by (job, namespace) (rate(herdgate_cache_shed_total[2m])) > 0.1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Cache {{ $labels.namespace }} sheds loads, since its source cannot keep up."
+
       - alert: HerdgateSlowWaits
         expr: histogram_quantile(0.99, sum by (job, namespace, name, le) (rate(herdgate_cache_wait_seconds_bucket[5m]))) > 5
         for: 10m

@@ -5,6 +5,7 @@ import { delimiter, join } from 'node:path';
 /** Each server that the tests start: the programs or files it consists of, and its Debian packages. */
 const SERVERS = {
   redis: { files: ['redis-server'], packages: ['redis-server'] },
+  twemproxy: { files: ['nutcracker'], packages: ['nutcracker'] },
   openssl: { files: ['openssl'], packages: ['openssl'] },
   postgres: { files: ['initdb', 'postgres'], packages: ['postgresql'] },
   mariadb: { files: ['mariadbd', 'mariadb-install-db'], packages: ['mariadb-server'] },

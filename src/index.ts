@@ -1,5 +1,7 @@
 export type { ContendedKey } from './base/contention.js';
 export { ClosedError, HerdgateError, StoreUnavailableError, UsageError } from './base/errors.js';
+export type { Logger } from './base/logger.js';
+export { transactional } from './base/transaction.js';
 export type {
   BatchLoader,
   BreakerOptions,
@@ -8,6 +10,7 @@ export type {
   CallOptions,
   ClearOptions,
   GetOptions,
+  Inspection,
   InvalidateOptions,
   Loader,
   LoaderContext,
@@ -20,8 +23,11 @@ export type {
   Wrapped,
 } from './cache-aside/api.js';
 export { createCache } from './cache-aside/cache.js';
-export { Invalidates, type InvalidatesOptions } from './cache-aside/decorator/invalidates.js';
-export { SingleFlight, type SingleFlightOptions } from './cache-aside/decorator/single-flight.js';
+export { cachedMethod } from './cache-aside/calls/decorator/cached-method.js';
+export { InTransaction } from './cache-aside/calls/decorator/in-transaction.js';
+export { Invalidates, type InvalidatesOptions } from './cache-aside/calls/decorator/invalidates.js';
+export { SingleFlight, type SingleFlightOptions } from './cache-aside/calls/decorator/single-flight.js';
+export type { CachedCalls, ManyLoader, WrapManyOptions } from './cache-aside/calls/wrap-api.js';
 export {
   CircuitOpenError,
   LoadTimeoutError,
@@ -40,4 +46,4 @@ export type {
   WaitOutcome,
 } from './cache-aside/events.js';
 export type { TypeCodec, ValueType } from './cache-aside/values/kinds.js';
-export type { RedisClient, RedisSource } from './rebuild-lock/redis-link/client.js';
+export type { RedisClient, RedisSource } from './redis/client.js';

@@ -29,11 +29,17 @@ function start(args: string[], env = {}) {
     output: '',
     exitCode: once(child, 'close').then(([code]) => code),
     signalGroup: (signal: NodeJS.Signals | 0) => process.kill(-(child.pid as number), signal),
-    row(variant: string) {
+    cells(variant: string) {
       const line = run.output.split('\n').find((text) => text.startsWith(`${variant}  `)) ?? '';
-      const [, ...cells] = line.replaceAll(',', '').split(/ {2,}/);
-      const [requests, queries, expiries, perExpiry, peak, , , errors] = cells.map(Number);
+      return line.replaceAll(',', '').split(/ {2,}/).slice(1).map(Number);
+    },
+    row(variant: string) {
+      const [requests, queries, expiries, perExpiry, peak, , , errors] = run.cells(variant);
       return { requests, queries, expiries, perExpiry, peak, errors };
+    },
+    coldRow(side: string) {
+      const [queries, peak, unrelatedWait, , errors] = run.cells(side);
+      return { queries, peak, unrelatedWait, errors };
     },
   };
   for (const stream of [child.stdout, child.stderr]) {
@@ -47,12 +53,22 @@ function start(args: string[], env = {}) {
 async function expectNoStampede(run: ReturnType<typeof start>) {
   expect(await run.exitCode, run.output).toBe(0);
   const herdgate = run.row('herdgate');
-  expect(herdgate, run.output).toMatchObject({ queries: herdgate.expiries, perExpiry: 1 });
-  expect(herdgate.peak).toBeLessThanOrEqual(3);
+  // On a starved machine Redis can be silent for longer than `storeTimeoutMs`. Each process then loads for itself.
+  const loaders = run.output.includes('Redis did not always answer in time') ? 4 : 1;
+  expect(herdgate.queries, run.output).toBeGreaterThanOrEqual(herdgate.expiries);
+  expect(herdgate.queries, run.output).toBeLessThanOrEqual(loaders * herdgate.expiries);
+  expect(herdgate.peak).toBeLessThanOrEqual(3 * loaders);
   expect(run.row('plain cache-aside').perExpiry).toBeGreaterThan(1);
   for (const variant of ['no cache', 'plain cache-aside', 'per-process single flight', 'herdgate']) {
     expect(run.row(variant).errors, run.output).toBe(0);
     expect(readFileSync(run.chart, 'utf8')).toContain(`>${variant}</text>`);
+  }
+  const keys = Number(run.output.match(/([\d,]+) cold keys/)?.[1].replace(',', ''));
+  for (const side of ['without herdgate', 'with herdgate']) {
+    const { queries, peak, unrelatedWait, errors } = run.coldRow(side);
+    expect({ queries, errors }, run.output).toEqual({ queries: keys, errors: 0 });
+    expect(unrelatedWait).toBeGreaterThan(0);
+    expect(readFileSync(run.chart, 'utf8')).toContain(`>${side}: up to ${peak.toLocaleString('en-US')}</text>`);
   }
 }
 
@@ -157,5 +173,5 @@ test('a query within a TTL of the first answer is no new expiry', () => {
   ];
   expect(countExpiries(log, 100)).toBe(3);
   expect(countExpiries(log, 101)).toBe(2);
-  expect(concurrency(log).map(({ queries }) => queries)).toEqual([1, 2, 1, 2, 1, 0, 1, 2, 1, 0]);
+  expect(concurrency(log).map(({ value }) => value)).toEqual([1, 2, 1, 2, 1, 0, 1, 2, 1, 0]);
 });

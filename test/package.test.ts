@@ -1,21 +1,20 @@
 // The tarball as a user gets it, in apps outside the checkout. Needs dist/, which `npm test` builds first.
-import { execFile } from 'node:child_process';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
-import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { manifest, pack, run } from './install/tarball.js';
 
 const ERRORS = 'ClosedError HerdgateError StoreUnavailableError UsageError';
 /** Each subpath's run-time exports, and what an app installs to use it. `types` are needed by the compiler alone. */
 const SUBPATHS: Record<string, { names: string; peers?: string[]; types?: string[] }> = {
   herdgate: {
     names: `${ERRORS} CircuitOpenError LoadTimeoutError OverloadedError RebuildFailedError UnsupportedValueError
-      WaitTimeoutError Invalidates SingleFlight createCache`,
+      WaitTimeoutError Invalidates SingleFlight createCache transactional InTransaction cachedMethod`,
   },
   'herdgate/lock': {
-    names: `${ERRORS} ConflictError LockLostError LockTimeoutError CONFLICT Locked createLocks memoryStore retryOnConflict`,
+    names: `${ERRORS} ConflictError LockLostError LockTimeoutError CONFLICT Locked RunOnce createLocks memoryStore retryOnConflict`,
   },
   'herdgate/lock/redis': { names: 'redisStore redlockStore' },
   'herdgate/lock/postgres': { names: 'postgresStore postgresTableSql' },
@@ -24,27 +23,21 @@ const SUBPATHS: Record<string, { names: string; peers?: string[]; types?: string
   'herdgate/lock/etcd': { names: 'etcdStore', peers: ['etcd3'] },
   'herdgate/express': { names: 'frontCache purge singleFlight', types: ['@types/express'] },
   'herdgate/nestjs': {
-    names: `InjectCache InjectLocks Invalidates Locked SINGLE_FLIGHT_CACHE SINGLE_FLIGHT_LOCKS SingleFlight
+    names: `InjectCache InjectLocks InTransaction Invalidates Locked RunOnce SINGLE_FLIGHT_CACHE SINGLE_FLIGHT_LOCKS SingleFlight
       SingleFlightModule toHttpException`,
     peers: ['@nestjs/common', '@nestjs/core', 'rxjs'],
   },
   'herdgate/prometheus': { names: 'registerMetrics', peers: ['prom-client'] },
   'herdgate/otel': { names: 'instrument', peers: ['@opentelemetry/api'] },
+  'herdgate/orm': { names: 'mongooseTypes prismaTypes sequelizeTypes typeormTypes' },
+  'herdgate/fastify': { names: 'purge singleFlight', types: ['fastify'] },
+  'herdgate/fetch': { names: 'purge singleFlight' },
 };
 
-const manifest = JSON.parse(readFileSync('package.json', 'utf8'));
 const work = mkdtempSync(join(tmpdir(), 'herdgate-package-'));
-const tarball = join(work, `herdgate-${manifest.version}.tgz`);
 const bin = (name) => resolve('node_modules/.bin', name);
+let tarball = '';
 let files: string[] = [];
-
-/** A program's output. If it fails, the error has all that it printed. */
-async function run(cwd, program, ...args) {
-  const { stdout } = await promisify(execFile)(program, args, { cwd }).catch((failure) => {
-    throw new Error(`${failure.message}\n${failure.stdout}`);
-  });
-  return stdout;
-}
 
 function link(dir, name, installedAs = name) {
   const path = join(dir, 'node_modules', name);
@@ -79,11 +72,7 @@ async function typeErrors(app, tsc, sources, options) {
 const reexport = (subpath, index) => `export * as subpath${index} from '${subpath}';\n`;
 
 beforeAll(async () => {
-  // From a copy without scripts: `prepare` would rebuild dist/ while other suites read it.
-  const source = join(work, 'source');
-  for (const path of [...manifest.files, 'README.md', 'LICENSE']) cpSync(path, join(source, path), { recursive: true });
-  writeFileSync(join(source, 'package.json'), JSON.stringify({ ...manifest, scripts: {} }));
-  await run(source, 'npm', 'pack', '--offline', '--pack-destination', work);
+  tarball = await pack(work);
   files = (await run(work, 'tar', '-tzf', tarball)).trim().replaceAll('package/', '').split('\n');
 });
 afterAll(() => rmSync(work, { recursive: true, force: true }));
@@ -101,10 +90,25 @@ test('the tarball holds the two builds, the manual and the monitoring files', ()
 });
 
 test('no manifest or lock file names a registry', () => {
-  const paths = ['.', 'bench/suite'].flatMap((dir) => [join(dir, 'package.json'), join(dir, 'package-lock.json')]);
+  const paths = ['.', 'bench/suite', 'test/orm/prisma'].flatMap((dir) => [
+    join(dir, 'package.json'),
+    join(dir, 'package-lock.json'),
+  ]);
   for (const path of [...paths, '.npmrc'].filter(existsSync)) {
     expect(readFileSync(path, 'utf8'), path).not.toMatch(/"resolved": "\w+:|"registry"|registry ?=/);
   }
+});
+
+test('no version of an optional peer blocks an install', () => {
+  for (const [peer, range] of Object.entries(manifest.peerDependencies)) {
+    expect([peer, range, manifest.peerDependenciesMeta[peer]]).toEqual([peer, '*', { optional: true }]);
+  }
+});
+
+test('every error has its name written out, since a minifier renames its class', async () => {
+  const exported = Object.entries({ ...(await import('herdgate')), ...(await import('herdgate/lock')) });
+  const errors = exported.filter(([name]) => name.endsWith('Error'));
+  expect(errors.filter(([name, type]) => type.className !== name).map(([name]) => name)).toEqual([]);
 });
 
 test('publint finds nothing', async () => {

@@ -3,27 +3,32 @@ import type { LoggedQuery } from './database.js';
 
 /**
  * The expiries that really happened, a key's cold start included. The first query of an expiry yields a value that
- * is good for `ttlMs`, so every query for that key until then belongs to the same expiry, and was not needed.
+ * is good for `freshMs`, so every query for that key until then belongs to the same expiry, and was not needed.
  */
-export function countExpiries(log: readonly LoggedQuery[], ttlMs: number): number {
+export function countExpiries(log: readonly LoggedQuery[], freshMs: number): number {
   const firstAnswers = new Map<number, number>();
   let expiries = 0;
   for (const { product, arrived, finished } of log) {
     const answered = firstAnswers.get(product) ?? Number.NEGATIVE_INFINITY;
-    const isNew = arrived >= answered + ttlMs;
+    const isNew = arrived >= answered + freshMs;
     if (isNew) expiries++;
     firstAnswers.set(product, isNew ? finished : Math.min(answered, finished));
   }
   return expiries;
 }
 
-/** How many queries are running or queued from `atMs` on, counted from the first arrival. */
+/** A figure that holds from `atMs` on. */
 export interface Step {
   atMs: number;
-  queries: number;
+  value: number;
 }
 
-export function concurrency(log: readonly LoggedQuery[]): Step[] {
+export const peakOf = (steps: readonly Step[]): number => steps.reduce((peak, { value }) => Math.max(peak, value), 0);
+
+export type Span = Pick<LoggedQuery, 'arrived' | 'finished'>;
+
+/** How many queries are running or queued, from the first arrival on. */
+export function concurrency(log: readonly Span[]): Step[] {
   const start = log[0]?.arrived ?? 0;
   let queries = 0;
   return log
@@ -34,6 +39,6 @@ export function concurrency(log: readonly LoggedQuery[]): Step[] {
     .sort((a, b) => a.at - b.at || a.change - b.change)
     .map(({ at, change }) => {
       queries += change;
-      return { atMs: at - start, queries };
+      return { atMs: at - start, value: queries };
     });
 }

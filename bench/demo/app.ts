@@ -3,6 +3,7 @@ import { createServer } from 'node:http';
 import express from 'express';
 import { Redis } from 'ioredis';
 import { serve } from '../../test/support/worker.js';
+import type { Span } from './analysis.js';
 import { Database } from './database.js';
 import { listen } from './listen.js';
 import { VARIANTS, type Variant } from './variants.js';
@@ -12,8 +13,16 @@ let redis: Redis | undefined;
 let run: string;
 let findProduct = async (id: number): Promise<unknown> => ({ id });
 const unanswered = new Set<Promise<unknown>>();
+let spans: Span[] = [];
+let redisFailures = 0;
 
-const app = express().get('/products/:id', async (request, response) => {
+const app = express();
+
+app.get('/time', async (_request, response) => {
+  response.json(await database.time());
+});
+
+app.get('/products/:id', async (request, response) => {
   const product = findProduct(Number(request.params.id));
   unanswered.add(product);
   response.json(await product.finally(() => unanswered.delete(product)));
@@ -29,10 +38,24 @@ serve({
     redis = redisUrl === undefined ? undefined : new Redis(redisUrl);
   },
 
-  async use(variant: Variant, ttlMs: number): Promise<void> {
-    const read = await VARIANTS[variant]({ redis, namespace: `${run}_${variant.replace(/\W/g, '_')}`, ttlMs });
-    findProduct = (id) => read(`product:${id}`, () => database.product(id, variant));
+  /** Starts with an empty cache. `label` tells its queries from the others in the database's log. */
+  async use(variant: Variant, label: string, ttlMs: number): Promise<void> {
+    const namespace = `${run}_${label.replace(/\W/g, '_')}`;
+    const read = await VARIANTS[variant]({ redis, namespace, ttlMs, onRedisFailure: () => redisFailures++ });
+    spans = [];
+    findProduct = (id) =>
+      read(`product:${id}`, async () => {
+        const arrived = Date.now();
+        const product = await database.product(id, label);
+        spans.push({ arrived, finished: Date.now() });
+        return product;
+      });
   },
+
+  /** When each query since `use` was sent and answered. */
+  spans: (): Span[] => spans,
+
+  redisFailures: (): number => redisFailures,
 
   /** Clients that hang up leave their queries behind, which must not slow the next variant. */
   async drain(): Promise<void> {

@@ -1,18 +1,18 @@
-// Database load over time, one panel per variant, all on one scale.
-import type { Step } from './analysis.js';
-import { count, perExpiry, type Result } from './report.js';
+// Both acts over time: one panel for each variant of the first, and one for each figure of the second.
+import { peakOf, type Step } from './analysis.js';
+import type { ColdResult } from './cold-keys.js';
+import type { HotResult } from './hot-keys.js';
+import { count, perExpiry } from './report.js';
 
 const WIDTH = 840;
-const LEFT = 56;
+const LEFT = 64;
 const RIGHT = WIDTH - 28;
-const HEADER = 78;
-const PANEL = 122;
-const PLOT = 80;
 
 // It brings its own background, since a page's theme need not be the one that the browser reports.
 const STYLE = `
 text { font: 13px system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif; fill: #59636e }
-.strong { font-size: 15px; font-weight: 600; fill: #1f2328 }
+.strong { font-size: 14px; font-weight: 600; fill: #1f2328 }
+.act { font-size: 18px }
 .card { fill: #fff; stroke: #d1d9e0 }
 .grid { stroke: #d1d9e0 }
 .other { fill: #d1571a }
@@ -26,59 +26,122 @@ text { font: 13px system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-s
   .herdgate { fill: #58a6ff }
 }`;
 
-/** The highest load within each pixel's share of the time, so that a short spike stays visible. */
-function peaks(steps: readonly Step[], durationMs: number): number[] {
-  const columns = new Array<number>(RIGHT - LEFT).fill(0);
+/** Where a plot is on the page, and what its width and its height stand for. */
+interface Frame {
+  left: number;
+  right: number;
+  top: number;
+  bottom: number;
+  durationMs: number;
+  scale: number;
+}
+
+const text = (x: number, y: number, words: string, style = '', anchor = 'start'): string =>
+  `<text${style && ` class="${style}"`} x="${x}" y="${y}" text-anchor="${anchor}">${words}</text>`;
+
+const heading = (y: number, title: string, setting: string): string[] => [
+  text(LEFT, y, title, 'strong act'),
+  text(LEFT, y + 21, setting),
+];
+
+/** The highest value within each pixel's share of the time, so that a short spike stays visible. */
+function peaks(steps: readonly Step[], { left, right, durationMs }: Frame): number[] {
+  const columns = new Array<number>(right - left).fill(0);
   const columnOf = (atMs: number): number => Math.floor((atMs / durationMs) * columns.length);
-  for (const [index, { atMs, queries }] of steps.entries()) {
+  for (const [index, { atMs, value }] of steps.entries()) {
     const last = Math.min(columnOf(steps[index + 1]?.atMs ?? atMs), columns.length - 1);
-    for (let column = columnOf(atMs); column <= last; column++)
-      columns[column] = Math.max(columns[column] ?? 0, queries);
+    for (let column = columnOf(atMs); column <= last; column++) columns[column] = Math.max(columns[column] ?? 0, value);
   }
   return columns;
 }
 
-function panel(result: Result, base: number, scale: number, durationMs: number): string {
-  const y = (queries: number): number => Number((base - (queries / scale) * PLOT).toFixed(1));
-  const outline = peaks(result.steps, durationMs)
-    .map((queries, column, all) => (queries === all[column - 1] ? '' : `H${LEFT + column}V${y(queries)}`))
+function area(steps: readonly Step[], frame: Frame, style: string): string {
+  const { left, right, top, bottom, scale } = frame;
+  const y = (value: number): number => Number((bottom - (value / scale) * (bottom - top)).toFixed(1));
+  const outline = peaks(steps, frame)
+    .map((value, column, all) => (value === all[column - 1] ? '' : `H${left + column}V${y(value)}`))
     .join('');
-  const ratio = perExpiry(result);
-  const figures = [
-    `${count(result.requests)} requests`,
-    `${count(result.queries)} queries`,
-    ...(ratio ? [`${ratio} per expiry`] : []),
-    `peak ${result.peak}`,
-  ];
-  const axis = [0, scale].map(
-    (queries) => `<path class="grid" d="M${LEFT} ${y(queries) + 0.5}H${RIGHT}"/>
-<text x="${LEFT - 8}" y="${y(queries) + 4}" text-anchor="end">${queries}</text>`,
-  );
-  return `<text class="strong" x="${LEFT}" y="${base - PLOT - 9}">${result.variant}</text>
-<text x="${RIGHT}" y="${base - PLOT - 9}" text-anchor="end">${figures.join(' · ')}</text>
-${axis.join('\n')}
-<path class="${result.variant === 'herdgate' ? 'herdgate' : 'other'}" d="M${LEFT} ${base}${outline}H${RIGHT}V${base}Z"/>`;
+  return `<path class="${style}" d="M${left} ${bottom}${outline}H${right}V${bottom}Z"/>`;
 }
 
-/** `setting` is one line about the run. */
-export function chart(results: readonly Result[], durationMs: number, setting: string): string {
-  const scale = Math.max(1, ...results.map(({ peak }) => peak));
-  const bottom = HEADER + results.length * PANEL - 12;
-  const height = bottom + 40;
-  const panels = results.map((result, index) => panel(result, HEADER + (index + 1) * PANEL - 12, scale, durationMs));
-  const ticks = [0, 1, 2, 3, 4].map((quarter) => {
-    const seconds = Number(((durationMs * quarter) / 4000).toFixed(2));
-    return `<text x="${LEFT + ((RIGHT - LEFT) * quarter) / 4}" y="${bottom + 22}" text-anchor="middle">${seconds} s</text>`;
+function grid({ left, right, top, bottom, scale }: Frame): string[] {
+  const line = (y: number, value: number): string[] => [
+    `<path class="grid" d="M${left} ${y + 0.5}H${right}"/>`,
+    text(left - 8, y + 4, count(value), '', 'end'),
+  ];
+  return [...line(bottom, 0), ...line(top, scale)];
+}
+
+function timeAxis({ left, right, bottom, durationMs }: Frame): string[] {
+  return [0, 0.25, 0.5, 0.75, 1].map((share) => {
+    const seconds = Number(((durationMs * share) / 1000).toFixed(2));
+    return text(left + (right - left) * share, bottom + 20, `${seconds} s`, '', 'middle');
   });
-  const title = 'Queries running or queued at the database';
+}
+
+export interface Act<Result> {
+  /** One line about the run. */
+  setting: string;
+  results: readonly Result[];
+}
+
+const HOT_PANEL = 82;
+
+function hotAct({ setting, results }: Act<HotResult>, durationMs: number): string[] {
+  const scale = Math.max(1, ...results.map(({ peak }) => peak));
+  const panels = results.flatMap((result, index) => {
+    const top = 90 + index * HOT_PANEL;
+    const frame = { left: LEFT, right: RIGHT, top, bottom: top + 48, durationMs, scale };
+    const ratio = perExpiry(result);
+    const figures = [
+      `${count(result.requests)} requests`,
+      `${count(result.queries)} queries`,
+      ...(ratio ? [`${ratio} per expiry`] : []),
+      `peak ${result.peak}`,
+    ];
+    return [
+      text(LEFT, top - 7, result.variant, 'strong'),
+      text(RIGHT, top - 7, figures.join(' · '), '', 'end'),
+      ...grid(frame),
+      area(result.steps, frame, result.variant === 'herdgate' ? 'herdgate' : 'other'),
+      ...(index === results.length - 1 ? timeAxis(frame) : []),
+    ];
+  });
+  return [...heading(34, 'Hot keys expire: queries running or queued at the database', setting), ...panels];
+}
+
+function coldAct({ setting, results }: Act<ColdResult>, y: number): string[] {
+  // A multiple of 400 ms, so that the axis has round quarters.
+  const durationMs = 400 * Math.ceil(Math.max(...results.map((result) => result.durationMs)) / 400);
+  const panel = (left: number, title: string, unit: string, stepsOf: (result: ColdResult) => Step[]): string[] => {
+    const scale = Math.max(1, ...results.map((result) => peakOf(stepsOf(result))));
+    const frame = { left, right: left + 336, top: y + 58, bottom: y + 198, durationMs, scale };
+    const sides = results.flatMap((result, index) => {
+      const style = result.side === 'with herdgate' ? 'herdgate' : 'other';
+      const caption = `${result.side}: up to ${count(peakOf(stepsOf(result)))}${unit}`;
+      return [
+        area(stepsOf(result), frame, style),
+        text(left, frame.bottom + 44 + 19 * index, caption, `strong ${style}`),
+      ];
+    });
+    return [text(left, frame.top - 7, title, 'strong'), ...grid(frame), ...sides, ...timeAxis(frame)];
+  };
+  return [
+    ...heading(y, 'Many keys go cold at once', setting),
+    ...panel(LEFT, 'Queries running or queued', '', ({ steps }) => steps),
+    ...panel(RIGHT - 336, 'Wait of an unrelated query, in ms', ' ms', ({ waits }) => waits),
+  ];
+}
+
+export function chart(hot: Act<HotResult>, cold: Act<ColdResult>, durationMs: number): string {
+  const coldTop = 120 + hot.results.length * HOT_PANEL;
+  const height = coldTop + 282;
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">
-<title>${title}</title>
+<title>The load on a database, with and without herdgate</title>
 <style>${STYLE}
 </style>
 <rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="8"/>
-<text class="strong" style="font-size: 18px" x="${LEFT}" y="34">${title}</text>
-<text x="${LEFT}" y="56">${setting}</text>
-${[...panels, ...ticks].join('\n')}
+${[...hotAct(hot, durationMs), ...coldAct(cold, coldTop)].join('\n')}
 </svg>
 `;
 }

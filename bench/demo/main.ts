@@ -1,63 +1,48 @@
-// `npm start`: the same load on four variants of one service. `--help` lists the options.
+// `npm start`: two stampedes on one service, with and without herdgate. `--help` lists the options.
 import { writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
-import autocannon from 'autocannon';
-import { concurrency, countExpiries } from './analysis.js';
-import { chart } from './chart.js';
+import { type Act, chart } from './chart.js';
+import { type ColdResult, coldKeys, paceFor, SIDES, type Side } from './cold-keys.js';
 import { type Database, HOT_PRODUCTS, ORDERS } from './database.js';
+import { drive, type HotResult, hotKeys } from './hot-keys.js';
 import { HELP, type Options, readOptions } from './options.js';
-import { count, LEGEND, type Result, table } from './report.js';
-import { Stage } from './stage.js';
+import { coldTable, count, hotTable, LEGEND } from './report.js';
+import { type App, Stage } from './stage.js';
 import { VARIANTS, type Variant } from './variants.js';
-
-type App = Awaited<ReturnType<Stage['process']>>;
 
 const stage = new Stage();
 const interruption = new AbortController();
 const { signal } = interruption;
 
-/** Spreads the connections over the apps. Each one asks for the hot products in turn, as fast as it is answered. */
-async function drive(apps: App[], connections: number, durationMs: number) {
-  signal.throwIfAborted();
-  const load = autocannon({
-    url: apps.map(({ url }) => url),
-    requests: HOT_PRODUCTS.map((id) => ({ path: `/products/${id}` })),
-    connections,
-    duration: durationMs / 1000,
-    sampleInt: 50,
-    verifyBody: (body: string) => body.includes('"revenue":'),
-  });
-  signal.addEventListener('abort', () => load.stop());
-  const result = await load;
-  signal.throwIfAborted();
-  return result;
-}
-
-async function measure(variant: Variant, apps: App[], database: Database, options: Options): Promise<Result> {
-  await Promise.all(apps.map(({ worker }) => worker.call('use', variant, options.ttlMs)));
-  const { requests, latency, errors, non2xx, mismatches } = await drive(apps, options.connections, options.durationMs);
-  await Promise.all(apps.map(({ worker }) => worker.call('drain')));
-  const log = await database.log(variant);
-  const steps = concurrency(log);
-  return {
-    variant,
-    requests: requests.sent,
-    queries: log.length,
-    expiries: variant === 'no cache' ? undefined : countExpiries(log, options.ttlMs),
-    peak: steps.reduce((peak, { queries }) => Math.max(peak, queries), 0),
-    p50: latency.p50,
-    p99: latency.p99,
-    // An error page is also a body that is no product.
-    errors: errors + Math.max(non2xx, mismatches),
-    steps,
-  };
-}
-
 async function startApps(processes: number, options: Options): Promise<App[]> {
   const apps = await Promise.all(Array.from({ length: processes }, () => stage.process('app.ts')));
   // Otherwise the earlier variants would pay for compiling Express.
-  await drive(apps, options.connections, options.durationMs / 4);
+  await drive(apps, options.connections, options.durationMs / 4, signal);
   return apps;
+}
+
+async function firstAct(apps: App[], database: Database, options: Options, fleet: string): Promise<Act<HotResult>> {
+  const results: HotResult[] = [];
+  for (const variant of Object.keys(VARIANTS) as Variant[]) {
+    console.log(`Hot keys expire: ${variant}, for ${options.durationMs / 1000} s...`);
+    results.push(await hotKeys(variant, apps, database, options, signal));
+  }
+  const keys = `${HOT_PRODUCTS.length} hot keys with a TTL of ${options.ttlMs / 1000} s`;
+  return { setting: `${fleet}, ${options.connections} connections, ${keys}`, results };
+}
+
+async function secondAct(apps: App[], uncached: HotResult, options: Options): Promise<Act<ColdResult>> {
+  const pace = paceFor(uncached, options.durationMs);
+  const results: ColdResult[] = [];
+  for (const side of Object.keys(SIDES) as Side[]) {
+    console.log(`Many keys go cold: ${side}...`);
+    results.push(await coldKeys(side, apps, pace, options.ttlMs, signal));
+  }
+  const seconds = Number((pace.count / pace.perSecond).toPrecision(2));
+  return {
+    setting: `${count(pace.count)} cold keys in ${seconds} s, four times what the database can answer`,
+    results,
+  };
 }
 
 async function demonstrate(options: Options): Promise<void> {
@@ -77,17 +62,15 @@ async function demonstrate(options: Options): Promise<void> {
   signal.throwIfAborted();
   await Promise.all(apps.map(({ worker }) => worker.call('connect', stage.run, url, redisUrl)));
 
-  const results: Result[] = [];
-  const variants = Object.keys(VARIANTS) as Variant[];
-  for (const [index, variant] of variants.entries()) {
-    console.log(`[${index + 1}/${variants.length}] ${variant}, for ${options.durationMs / 1000} s...`);
-    results.push(await measure(variant, apps, database, options));
+  const hot = await firstAct(apps, database, options, `${fleet}, ${engine}`);
+  const cold = await secondAct(apps, hot.results[0] as HotResult, options);
+  console.log(`\n${hot.setting}\n\n${hotTable(hot.results)}\n\n${cold.setting}\n\n${coldTable(cold.results)}`);
+  console.log(`\n${LEGEND}\n`);
+  const redisFailures: number[] = await Promise.all(apps.map(({ worker }) => worker.call('redisFailures')));
+  if (redisFailures.some(Boolean)) {
+    console.log('Redis did not always answer in time, so a process may have loaded a key without the lease.\n');
   }
-
-  const keys = `${HOT_PRODUCTS.length} hot keys with a TTL of ${options.ttlMs / 1000} s`;
-  const setting = `${fleet}, ${engine}, ${options.connections} connections, ${keys}`;
-  console.log(`\n${setting}\n\n${table(results)}\n\n${LEGEND}\n`);
-  writeFileSync(options.chart, chart(results, options.durationMs, setting));
+  writeFileSync(options.chart, chart(hot, cold, options.durationMs));
   console.log(`Database load over time: ${options.chart}`);
 }
 

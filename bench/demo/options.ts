@@ -2,8 +2,8 @@ import { accessSync, constants, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 
-export const HELP = `Shows a cache stampede, and herdgate stopping it. autocannon drives an Express product service
-whose hot keys expire during the run, in four variants, and the database counts its own queries.
+export const HELP = `Shows two kinds of cache stampede on an Express product service, and herdgate stopping them.
+First a few hot keys expire under load, in four variants. Then many keys go cold at once.
 
 Usage: npm start -- [options]
 
@@ -11,7 +11,7 @@ Usage: npm start -- [options]
                         The run works in a schema of its own, and drops it.
   --redis-url <url>     Use this Redis in place of starting redis-server. The run deletes its own keys.
                         With neither, one app process runs in memory.
-  --duration <seconds>  Of each variant. Default 4.
+  --duration <seconds>  Of each variant with hot keys. Default 4.
   --ttl <seconds>       Of a cached product. Default 1.
   --connections <n>     Concurrent clients. Default 64.
   --chart <file>        Where the SVG of database load goes. Default stampede.svg.

@@ -1,39 +1,14 @@
-import type { Step } from './analysis.js';
-import type { Variant } from './variants.js';
+import { peakOf } from './analysis.js';
+import type { ColdResult } from './cold-keys.js';
+import type { HotResult } from './hot-keys.js';
 
-/** One variant's run. */
-export interface Result {
-  variant: Variant;
-  requests: number;
-  queries: number;
-  /** Absent without a cache, where nothing expires. */
-  expiries: number | undefined;
-  peak: number;
-  p50: number;
-  p99: number;
-  errors: number;
-  steps: Step[];
-}
+export const count = (number: number): string => Math.round(number).toLocaleString('en-US');
 
-export const count = (number: number): string => number.toLocaleString('en-US');
-
-export const perExpiry = ({ queries, expiries }: Result): string | undefined =>
+export const perExpiry = ({ queries, expiries }: HotResult): string | undefined =>
   expiries ? (queries / expiries).toFixed(2) : undefined;
 
-const COLUMNS: Record<string, (result: Result) => string> = {
-  variant: ({ variant }) => variant,
-  requests: ({ requests }) => count(requests),
-  'DB queries': ({ queries }) => count(queries),
-  expiries: ({ expiries }) => (expiries === undefined ? '-' : count(expiries)),
-  'queries/expiry': (result) => perExpiry(result) ?? '-',
-  'peak queries': ({ peak }) => count(peak),
-  'p50 ms': ({ p50 }) => count(p50),
-  'p99 ms': ({ p99 }) => count(p99),
-  errors: ({ errors }) => count(errors),
-};
-
-export function table(results: readonly Result[]): string {
-  const columns = Object.entries(COLUMNS).map(([title, cell], index) => {
+function table<Result>(results: readonly Result[], cellsOf: Record<string, (result: Result) => string>): string {
+  const columns = Object.entries(cellsOf).map(([title, cell], index) => {
     const cells = [title, ...results.map(cell)];
     const width = Math.max(...cells.map((text) => text.length));
     return cells.map((text) => (index === 0 ? text.padEnd(width) : text.padStart(width)));
@@ -43,9 +18,32 @@ export function table(results: readonly Result[]): string {
   );
 }
 
-export const LEGEND = `DB queries    rows in a log that the query itself writes, inside the database.
-expiries      those that happened, cold starts included. A query opens a new one only if it comes a full TTL
-              after the key's last expiry was first answered. herdgate's jitter and early refresh are off,
-              so that every variant keeps a value equally long. Like the others it waits for a slow Redis
-              (storeTimeoutMs is 5000), since Redis shares its cores with the load.
-peak queries  the most that were running or queued at the database at once.`;
+export const hotTable = (results: readonly HotResult[]): string =>
+  table(results, {
+    variant: ({ variant }) => variant,
+    requests: ({ requests }) => count(requests),
+    'DB queries': ({ queries }) => count(queries),
+    expiries: ({ expiries }) => (expiries === undefined ? '-' : count(expiries)),
+    'queries/expiry': (result) => perExpiry(result) ?? '-',
+    'peak queries': ({ peak }) => count(peak),
+    'p50 ms': ({ p50 }) => count(p50),
+    'p99 ms': ({ p99 }) => count(p99),
+    errors: ({ errors }) => count(errors),
+  });
+
+export const coldTable = (results: readonly ColdResult[]): string =>
+  table(results, {
+    variant: ({ side }) => side,
+    'DB queries': ({ queries }) => count(queries),
+    'peak queries': ({ peak }) => count(peak),
+    'unrelated wait ms': ({ waits }) => count(peakOf(waits)),
+    'all warm ms': ({ durationMs }) => count(durationMs),
+    errors: ({ errors }) => count(errors),
+  });
+
+export const LEGEND = `DB queries      for hot keys, rows in a log that the query itself writes, inside the database.
+expiries        those that happened, cold starts and early refreshes included. A query opens a new one only if
+                it comes 0.4 of a TTL after the key's last expiry was first answered.
+peak queries    the most that were running or queued at the database at once.
+unrelated wait  the longest that a request took whose only query is "select now()".
+herdgate has its default settings, but for the TTL.`;

@@ -7,6 +7,12 @@ import { startWorker, type Worker } from '../../test/support/worker.js';
 import { Database } from './database.js';
 import type { Options } from './options.js';
 
+/** A process that serves at `url`. */
+export interface App {
+  worker: Worker;
+  url: string;
+}
+
 export class Stage {
   /** Names the schema, and is part of every Redis key. */
   readonly run = `herdgate_demo_${randomBytes(8).toString('hex')}`;
@@ -46,7 +52,7 @@ export class Stage {
   }
 
   /** Runs a file of this folder as a server. */
-  async process(file: string): Promise<{ worker: Worker; url: string }> {
+  async process(file: string): Promise<App> {
     const worker = await startWorker(new URL(file, import.meta.url));
     this.#workers.push(worker);
     return { worker, url: await worker.call('start') };

@@ -11,6 +11,8 @@ export interface Setting {
   /** Begins or names every key of this variant. */
   namespace: string;
   ttlMs: number;
+  /** Told when herdgate found Redis slow or away. */
+  onRedisFailure(): void;
 }
 
 function cacheAside({ redis, namespace, ttlMs }: Setting): Read {
@@ -35,10 +37,9 @@ function singleFlight(setting: Setting): Read {
   };
 }
 
-async function herdgate(setting: Setting): Promise<Read> {
-  // Jitter and early refresh would move the expiries. Without them every variant keeps a value equally long.
-  // Redis shares the cores with the load, and the other variants also wait for it when it is slow.
-  const cache = createCache({ ...setting, jitter: 0, earlyRefresh: false, storeTimeoutMs: 5000 });
+async function herdgate({ redis, namespace, ttlMs, onRedisFailure }: Setting): Promise<Read> {
+  const cache = createCache({ redis, namespace, ttlMs });
+  cache.on('storeError', onRedisFailure);
   await cache.ready();
   return (key, load) => cache.getOrRebuild(key, load);
 }

@@ -15,6 +15,20 @@ export const db = {
   close: (): Promise<void> => (client instanceof PGlite ? client.close() : client.end()),
 };
 
+/** The queries that the Express, Fastify and Hono shops have in common. */
+export const shop = {
+  product: async (id: unknown): Promise<unknown> =>
+    (await db.query('SELECT * FROM express_products WHERE id = $1', id))[0],
+  orders: (customer: unknown): Promise<unknown[]> =>
+    db.query('SELECT product FROM express_orders WHERE customer = $1 ORDER BY id', customer),
+  /** False if there is no such product. */
+  async buy(customer: unknown, id: unknown): Promise<boolean> {
+    const sql =
+      'INSERT INTO express_orders (customer, product) SELECT $1, id FROM express_products WHERE id = $2 RETURNING id';
+    return (await db.query(sql, customer, id)).length > 0;
+  },
+};
+
 await db.query('CREATE TABLE IF NOT EXISTS express_products (id int PRIMARY KEY, name text, price int)');
 await db.query('CREATE TABLE IF NOT EXISTS express_orders (id serial PRIMARY KEY, customer text, product int)');
 await db.query(`INSERT INTO express_products

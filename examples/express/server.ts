@@ -8,9 +8,10 @@ import type { AddressInfo } from 'node:net';
 import express, { type Request, type RequestHandler } from 'express';
 import { createCache } from 'herdgate';
 import { frontCache, purge, singleFlight } from 'herdgate/express';
-import { db } from './database.js';
+import { db, shop } from './database.js';
 
-const cache = createCache({ redis: process.env.REDIS_URL, namespace: 'express-shop' });
+const redis = process.env.REDIS_URL;
+const cache = createCache({ ...(redis && { redis }), namespace: 'express-shop' });
 const app = express().use(express.json());
 
 // Stands in for real authentication. It comes before singleFlight, so it runs for hits too.
@@ -34,7 +35,7 @@ app.get(
     tags: (req) => `product:${req.params.id}`,
   }),
   async (req, res) => {
-    const [product] = await db.query('SELECT * FROM express_products WHERE id = $1', req.params.id);
+    const product = await shop.product(req.params.id);
     res.status(product ? 200 : 404).json(product ?? { error: 'No such product' });
   },
 );
@@ -55,16 +56,14 @@ app.patch('/products/:id', async (req, res) => {
 });
 
 app.get('/me/orders', signedIn, singleFlight({ cache, scope: customerOf, tags: 'orders' }), async (req, res) => {
-  const orders = await db.query('SELECT product FROM express_orders WHERE customer = $1 ORDER BY id', customerOf(req));
+  const orders = await shop.orders(customerOf(req));
   res.set('Cache-Control', 'private').json(orders);
 });
 
 app.post('/products/:id/buy', signedIn, async (req, res) => {
-  const sql =
-    'INSERT INTO express_orders (customer, product) SELECT $1, id FROM express_products WHERE id = $2 RETURNING id';
-  const made = await db.query(sql, customerOf(req), req.params.id);
+  const isBought = await shop.buy(customerOf(req), req.params.id);
   await cache.invalidateTags('orders', { scope: () => customerOf(req) });
-  res.sendStatus(made.length > 0 ? 201 : 404);
+  res.sendStatus(isBought ? 201 : 404);
 });
 
 app.get('/stats', (_req, res) => {

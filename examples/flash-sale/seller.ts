@@ -1,4 +1,4 @@
-// One of the shop's processes. main.ts tells it which sale to run.
+// One of the shop's processes. compare.ts tells it which sale to run.
 import { createLocks } from 'herdgate/lock';
 import { postgresStore } from 'herdgate/lock/postgres';
 import { redisStore } from 'herdgate/lock/redis';

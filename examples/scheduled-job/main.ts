@@ -12,7 +12,7 @@ import { startPostgres } from '../../test/support/postgres.js';
 import type { Schedule } from './node.js';
 
 const TICKS = 5;
-const TICK_MS = 700;
+const TICK_MS = 1000;
 
 const { values: args } = parseArgs({ options: { postgres: { type: 'string' } } });
 const server = args.postgres ? undefined : await startPostgres();
@@ -32,7 +32,7 @@ const nodes = ['node-a', 'node-b', 'node-c'].map((name) => {
 
 try {
   await Promise.all([db.query('SELECT 1'), ...nodes.map(({ ready }) => ready)]);
-  const start = Date.now();
+  const start = Math.ceil(Date.now() / TICK_MS) * TICK_MS;
   const schedule: Schedule = { ticks: Array.from({ length: TICKS }, (_, at) => start + at * TICK_MS), crashAt: 3 };
   for (const { child } of nodes) child.send(schedule);
   await Promise.all(nodes.map(({ ended }) => ended));

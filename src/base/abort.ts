@@ -12,9 +12,9 @@ export class LazyAbort {
     return this.#controller.signal;
   }
 
-  /** Whether `signal` is this one's, without building it. */
-  owns(signal: AbortSignal): boolean {
-    return this.#controller?.signal === signal;
+  /** Whether anyone has looked at `signal`. */
+  get wasRead(): boolean {
+    return this.#controller !== undefined;
   }
 
   abort(reason: Error): void {

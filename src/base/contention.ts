@@ -1,3 +1,5 @@
+import type { Clock } from './clock.js';
+
 /** A key that callers had to wait for. Its figures halve every minute, so they describe the recent past. */
 export interface ContendedKey {
   key: string;
@@ -14,7 +16,13 @@ const HALF_LIFE_MS = 60_000;
 /** Finds the keys with the most waiting, in bounded memory. */
 export class Contention {
   #keys = new Map<string, ContendedKey>();
-  #halvedAt = performance.now();
+  #halvedAt: number;
+  readonly #clock: Clock;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+    this.#halvedAt = clock.now();
+  }
 
   record(key: string, waitMs: number): void {
     this.#fade();
@@ -39,7 +47,7 @@ export class Contention {
   }
 
   #fade(): void {
-    const halvings = Math.floor((performance.now() - this.#halvedAt) / HALF_LIFE_MS);
+    const halvings = Math.floor((this.#clock.now() - this.#halvedAt) / HALF_LIFE_MS);
     if (halvings < 1) return;
     this.#halvedAt += halvings * HALF_LIFE_MS;
     for (const entry of this.#keys.values()) {

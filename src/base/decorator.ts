@@ -4,20 +4,22 @@ import { invalidOption } from './options.js';
 // biome-ignore lint/suspicious/noExplicitAny: a decorator's options are typed before its method is known
 type Any = any;
 
+/** The arguments of a method that the compiler cannot see, as where options are declared apart from it. */
+export type AnyArguments = Any[];
+
 /** A function of the decorated method's arguments. Unless it is an arrow function, its `this` is the instance. */
-export type OfArguments<T> = (this: Any, ...args: Any[]) => T;
+export type OfArguments<T, Args extends unknown[] = AnyArguments> = (this: Any, ...args: Args) => T;
 
 /** A value, or a function that gets it from the instance at each call. */
 export type OfInstance<T> = T | ((instance: Any) => T);
 
-/** Decorates a method that returns `Result`, as a standard decorator or under `experimentalDecorators`. */
-export interface Decorator<Result = PromiseLike<unknown>> {
-  <F extends OfArguments<Result>>(method: F, context: ClassMethodDecoratorContext): F;
-  <F extends OfArguments<Result>>(
-    target: object,
-    property: string | symbol,
-    descriptor: TypedPropertyDescriptor<F>,
-  ): void;
+/**
+ * Decorates a method that takes `Args` and returns `Result`, as a standard decorator or under `experimentalDecorators`.
+ * The compiler infers `Args` from the method, for the callbacks among the options.
+ */
+export interface Decorator<Args extends unknown[] = AnyArguments, Result = PromiseLike<unknown>> {
+  (method: OfArguments<Result, Args>, context: ClassMethodDecoratorContext): void;
+  (target: object, property: string | symbol, descriptor: { value?: OfArguments<Result, Args> }): void;
 }
 
 export type AnyMethod = (this: unknown, ...args: unknown[]) => unknown;
@@ -49,11 +51,11 @@ interface Metadata {
 }
 
 /** Builds a decorator that works under both protocols. */
-export function methodDecorator<Result>(
+export function methodDecorator<Args extends unknown[], Result>(
   decorator: string,
   options: unknown,
   advise: (method: Method) => Advice,
-): Decorator<Result> {
+): Decorator<Args, Result> {
   // Without parentheses it gets a method, a class or a prototype, and would leave the method undecorated.
   if (typeof options === 'function' || Object.hasOwn(options ?? {}, 'constructor')) {
     throw new UsageError(
@@ -76,22 +78,25 @@ export function methodDecorator<Result>(
       if (!seen.has(holder)) advice.attach?.(holder);
       seen.add(holder);
     });
-    return standIn(original, advice);
+    return advised(original, advice);
   }
 
   function legacy(target: object, property: string | symbol, descriptor?: PropertyDescriptor): PropertyDescriptor {
     const advice = adviceFor(property, descriptor?.value);
     advice.attach?.(target);
     // Changed in place, because helpers that combine decorators drop what each one returns.
-    return Object.assign(descriptor as PropertyDescriptor, { value: standIn(descriptor?.value, advice) });
+    return Object.assign(descriptor as PropertyDescriptor, { value: advised(descriptor?.value, advice) });
   }
 
-  return ((target: AnyMethod, second: string | DecoratorContext, descriptor?: PropertyDescriptor) =>
-    typeof second === 'object' ? standard(target, second) : legacy(target, second, descriptor)) as Decorator<Result>;
+  return ((target: Any, second: string | DecoratorContext, descriptor?: PropertyDescriptor) =>
+    typeof second === 'object' ? standard(target, second) : legacy(target, second, descriptor)) as Decorator<
+    Args,
+    Result
+  >;
 }
 
 /** A function with the original's name, length, properties and metadata, which runs the advice. */
-function standIn(original: AnyMethod, advice: Advice): AnyMethod {
+function advised(original: AnyMethod, advice: Advice): AnyMethod {
   const { method } = {
     method(this: unknown, ...args: unknown[]): unknown {
       return advice.call(this, args);

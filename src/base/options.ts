@@ -33,14 +33,22 @@ export function applyOptions<T extends object>(target: T, given: unknown, checks
 }
 
 /**
- * Refuses in production a `name` that is present but undefined, as from an unset variable. Each process would then work
+ * Refuses, outside development and tests, a `name` that is present but undefined, as from an unset variable. Each process would then work
  * alone, from its memory, and nothing would show it.
  */
 export function refuseUnset(options: unknown, name: string): void {
   const given = (options ?? {}) as Record<string, unknown>;
-  if (process.env.NODE_ENV !== 'production' || !Object.hasOwn(given, name) || given[name] !== undefined) return;
+  if (isDevelopment() || !Object.hasOwn(given, name) || given[name] !== undefined) return;
   const fix = 'Set the variable that it comes from, or leave the option out to serve one process from memory';
-  throw new UsageError('INVALID_OPTION', `Option ${name} is undefined in production. ${fix}`);
+  throw new UsageError(
+    'INVALID_OPTION',
+    `Option ${name} is undefined in ${process.env.NODE_ENV || 'a process without NODE_ENV'}. ${fix}`,
+  );
+}
+
+/** Whether NODE_ENV says that this process is a developer's own. An unset one may well be production. */
+export function isDevelopment(): boolean {
+  return process.env.NODE_ENV === 'development' || process.env.NODE_ENV === 'test';
 }
 
 function unknownOption(name: string, known: string[]): UsageError {
@@ -123,4 +131,9 @@ export function checkFunction(value: unknown, what: string): void {
   if (typeof value === 'function') return;
   const hint = value instanceof Promise ? '. Pass `() => work()`, not `work()`' : '';
   throw new UsageError('INVALID_ARGUMENT', `The ${what} must be a function, but is ${describe(value)}${hint}`);
+}
+
+/** Whether an object or a promise was turned into this text, which is then the same for all of them. */
+export function hasLostMeaning(text: string): boolean {
+  return text.includes('[object ') && /\[object [A-Z][\w ]*\]/.test(text);
 }

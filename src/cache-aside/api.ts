@@ -1,115 +1,36 @@
-import type { RedisSource } from '../rebuild-lock/redis-link/client.js';
-import type { CacheEvents, CacheStats, ResultInfo } from './events.js';
+import type { Logger } from '../base/logger.js';
+import type { RedisSource } from '../redis/client.js';
+import type {
+  BatchLoader,
+  CallOptions,
+  ClearOptions,
+  GetOptions,
+  Inspection,
+  InvalidateOptions,
+  Loader,
+  ManyOptions,
+  SetOptions,
+  Tags,
+} from './call-api.js';
+import type { Wrapping } from './calls/wrap-api.js';
+import type { CacheEvents, CacheStats } from './events.js';
 import type { ValueType } from './values/kinds.js';
 
-/** What a loader is told. `signal` and `stale` are built when first read, so destructure the context, do not spread it. */
-export interface LoaderContext {
-  readonly key: string;
-  /** Aborts at `loadTimeoutMs` and on `close()`. A caller's own `signal` does not abort it: others may be waiting. */
-  readonly signal: AbortSignal;
-  /** The old value if one is still kept, for a conditional request. */
-  readonly stale: unknown;
-}
-
-/** Builds a key's value. It runs in the async context of the call that supplied it. */
-export type Loader<T> = (context: LoaderContext) => T | PromiseLike<T>;
-
-/** Builds many values at once. A key that the Map leaves out has the value `undefined`. */
-export type BatchLoader<T> = (
-  missingKeys: string[],
-  context: { readonly signal: AbortSignal },
-) => ReadonlyMap<string, T> | PromiseLike<ReadonlyMap<string, T>>;
-
-/** Names the tenant of the current call, or is `'shared'` for data that belongs to none. */
-export type Scope = 'shared' | (() => string | number | null | undefined);
-
-/** One tag or several. */
-export type Tags = string | readonly string[];
-
-/** Options of every call that names a key or a tag. */
-export interface ScopeOptions {
-  /** Folded into keys and tags. A function that returns nothing is an error. */
-  scope?: Scope;
-}
-
-/** Options of `get`. */
-export interface GetOptions extends ScopeOptions {
-  /** When it returns true, the call neither reads nor stores: for use inside a transaction. */
-  bypass?: () => boolean;
-}
-
-/** Options of `set`. */
-export interface SetOptions<T = unknown> extends GetOptions {
-  /** How long the value is fresh. 0 shares it with the callers now waiting, and with no later one. Default 60 000. */
-  ttlMs?: number | ((value: T) => number);
-  /** Shortens each TTL by up to this share, so that keys written together expire apart. Default 0.1. */
-  jitter?: number;
-  /** How long past the TTL the old value is served at once, while one rebuild runs in the background. Default 0. */
-  staleMs?: number;
-  /** How long past the TTL the old value is served when no new one can be had. Default 0. */
-  staleIfErrorMs?: number;
-  /** For `invalidateTags`. */
-  tags?: Tags;
-}
-
-/**
- * Options of `getOrRebuild`. Those of the caller who wins the rebuild govern loading and storing.
- * Waiting, stale data, fallback and signal are each caller's own.
- */
-export interface CallOptions<T = unknown, Fallback = never> extends SetOptions<T> {
-  /** Close to expiry, one caller is elected to rebuild while the rest keep hitting. Default true. */
-  earlyRefresh?: boolean;
-  /** The whole wait for others' rebuilds. Default `loadTimeoutMs + leaseMs`. */
-  waitMs?: number;
-  /** With an old value or a fallback at hand, the caller takes it after this long. The rebuild goes on. */
-  softTimeoutMs?: number;
-  /** Degraded data, for when there is neither a new value nor a usable old one. It is never stored. */
-  fallback?: (error: unknown) => Fallback | PromiseLike<Fallback>;
-  /**
-   * An error that is no failure is an answer: it reaches the caller, drops the old value and starts no back-off.
-   * By default every error is a failure but those with a 4xx status.
-   */
-  isFailure?: (error: unknown) => boolean;
-  /** Aborts the loader's signal, frees the key and drops a late result. Default 30 000. */
-  loadTimeoutMs?: number;
-  /** Groups calls for metrics and for a circuit breaker of their own. Never put a key in it. */
-  name?: string;
-  /** Aborts this caller only. */
-  signal?: AbortSignal;
-  /** Told where the value came from. */
-  onResult?: (result: ResultInfo) => void;
-}
-
-/** Options of `getOrRebuildMany`. They apply to each key. */
-export interface ManyOptions<T = unknown, Fallback = never> extends Omit<CallOptions<T, Fallback>, 'tags'> {
-  tags?: Tags | ((key: string) => Tags);
-}
-
-/** Options of `wrap`. */
-export interface WrapOptions<Args extends unknown[] = never[], T = unknown, Fallback = never>
-  extends Omit<CallOptions<T, Fallback>, 'tags'> {
-  /** Stands in for the arguments in the key. It must tell apart all calls whose results can differ. */
-  key?: (...args: Args) => unknown;
-  tags?: Tags | ((...args: Args) => Tags);
-}
-
-/** A function behind the cache. */
-export interface Wrapped<Args extends unknown[], T> {
-  (...args: Args): Promise<T>;
-  /** Removes the result for these arguments. */
-  invalidate(...args: Args): Promise<void>;
-}
-
-/** Options of `clear`. */
-export interface ClearOptions {
-  /** Expires the entries in place of removing them, so that `staleMs` and `staleIfErrorMs` can still use them. */
-  keepStale?: boolean;
-  /** Stores nothing for this long: for a transaction that is still open, or a replica that lags. */
-  holdMs?: number;
-}
-
-/** Options of `invalidate` and `invalidateTags`. */
-export interface InvalidateOptions extends ClearOptions, ScopeOptions {}
+export type {
+  BatchLoader,
+  CallOptions,
+  ClearOptions,
+  GetOptions,
+  Inspection,
+  InvalidateOptions,
+  Loader,
+  LoaderContext,
+  ManyOptions,
+  Scope,
+  SetOptions,
+  Tags,
+} from './call-api.js';
+export type { WrapOptions, Wrapped } from './calls/wrap-api.js';
 
 /** Bounds of the memory tier. */
 export interface MemoryOptions {
@@ -134,7 +55,7 @@ export interface BreakerOptions {
 /** Options of `createCache`. Each option of a call can be given here as its default. */
 // biome-ignore lint/suspicious/noExplicitAny: a default `ttlMs` function sees the values of every key
 export interface CacheOptions extends CallOptions<any, unknown> {
-  /** An ioredis `Redis` or `Cluster`, or a URL. Without it the cache serves one process, in memory. */
+  /** An ioredis or node-redis client, or a URL. Without it the cache serves one process, in memory. */
   redis?: RedisSource;
   /** Required with `redis`. Caches with the same namespace share their entries. */
   namespace?: string;
@@ -152,15 +73,21 @@ export interface CacheOptions extends CallOptions<any, unknown> {
   outageTtlMs?: number;
   /** The loaders' circuit breakers, or `false` for none. */
   breaker?: BreakerOptions | boolean;
-  /** The most loaders that this process runs at once. Default: no limit. */
-  maxConcurrentLoads?: number;
+  /** The most loaders that this process runs at once. The default follows how fast the source answers. */
+  maxConcurrentLoads?: 'adaptive' | number;
+  /** The most loaders that all processes of the namespace run at once. Default: no cap. */
+  maxFleetLoads?: number;
+  /** Is given all work that outlives a call, for platforms that freeze a process after its response. */
+  waitUntil?: (work: Promise<unknown>) => void;
+  /** Told of outages, open breakers, lost leases and calls that go uncached, or `false`. Default: the console. */
+  logger?: Logger | false;
 }
 
 /**
  * A cache that lets one caller in the fleet rebuild a key. Reads go on when Redis fails. A write that Redis did not
  * confirm takes effect in this process, rejects with `StoreUnavailableError`, and is replayed as an invalidation.
  */
-export interface Cache {
+export interface Cache extends Wrapping {
   readonly namespace: string;
 
   /** The key's value: from memory, from Redis, from another caller's load, or from `loader`. */
@@ -177,12 +104,11 @@ export interface Cache {
     options?: ManyOptions<NoInfer<T> | undefined, Fallback>,
   ): Promise<(T | Fallback | undefined)[]>;
 
-  /** `fn` behind the cache, keyed by `name` and the arguments. */
-  wrap<Args extends unknown[], T, Fallback = never>(
-    name: string,
-    fn: (...args: Args) => T | PromiseLike<T>,
-    options?: WrapOptions<NoInfer<Args>, NoInfer<T>, Fallback>,
-  ): Wrapped<Args, T | Fallback>;
+  /** Rebuilds the key now, while other callers keep hitting, and resolves to the new value. A write in between wins. */
+  refresh<T>(key: string, loader: Loader<T>, options?: CallOptions<NoInfer<T>, unknown>): Promise<T>;
+
+  /** The state of a key. It never loads. */
+  inspect(key: string, options?: GetOptions): Promise<Inspection>;
 
   /** A fresh value, or `undefined`. It never loads, and never waits for a load. */
   get<T = unknown>(key: string, options?: GetOptions): Promise<T | undefined>;
@@ -195,9 +121,6 @@ export interface Cache {
 
   /** Removes every entry that has one of the tags, at a cost that does not depend on their number. */
   invalidateTags(tags: Tags, options?: InvalidateOptions): Promise<void>;
-
-  /** Removes the result of one call of a wrapped function or a decorated method. */
-  invalidateCall(name: string, ...args: unknown[]): Promise<void>;
 
   /** Removes every entry of the namespace, in all scopes. */
   clear(options?: ClearOptions): Promise<void>;

@@ -1,25 +1,29 @@
+import { type Clock, systemClock } from '../base/clock.js';
 import { describe, UsageError } from '../base/errors.js';
-import { applyOptions, checkFunction, checkKey } from '../base/options.js';
-import type { BatchLoader, Cache, CacheOptions, Loader } from './api.js';
-import { isBypassed, runAlone } from './bypass.js';
-import { Core } from './core.js';
-import { checkList, EVERYTHING, plainId, scopePrefix, tagIds } from './keys.js';
-import { getMany } from './many.js';
-import {
-  callChecks,
-  clearChecks,
-  getChecks,
-  invalidateChecks,
-  resolveCache,
-  resolveCall,
-  setChecks,
-} from './settings.js';
-import type { Write } from './tiers/journal.js';
-import { Wrappers } from './wrap.js';
+import { Log } from '../base/logger.js';
+import { Postponer } from '../base/postponer.js';
+import { TurnBudget } from '../base/turn-budget.js';
+import type { Cache, CacheOptions } from './api.js';
+import { keyMembers } from './calls/members.js';
+import { Wrappers } from './calls/wrap.js';
+import { Drafter } from './draft.js';
+import { Engine } from './engine.js';
+import { type CacheStats, Reporter } from './events.js';
+import { Flights } from './flight/flights.js';
+import { Breakers } from './load/breakers.js';
+import { Gate } from './load/gate.js';
+import { Local } from './local/local.js';
+import { Memory } from './local/memory.js';
+import { type Write, WriteLog } from './local/write-log.js';
+import { type CacheSettings, resolveCache } from './settings.js';
+import { RedisStore } from './store/redis/store.js';
+import type { StoreListener } from './store/store.js';
+import { Codec } from './values/codec.js';
+import { Writer } from './writes.js';
 
 /** What the adapters and the decorator build on. */
 export interface Internals {
-  core: Core;
+  engine: Engine;
   wrappers: Wrappers;
 }
 
@@ -31,76 +35,91 @@ const INTERNALS = Symbol.for('herdgate.cache');
  * Throws `UsageError` for an option that is unknown or makes no sense.
  */
 export function createCache(options?: CacheOptions): Cache {
-  const core = new Core(resolveCache(options));
-  const wrappers = new Wrappers(core);
-  const { defaults, namespace } = core.config;
+  return buildCache(resolveCache(options), systemClock);
+}
 
-  function getOrRebuild(key: string, loader: Loader<unknown>, options: unknown): Promise<unknown> {
-    try {
-      checkKey(key);
-      checkFunction(loader, 'loader');
-      const settings = resolveCall(defaults, options, callChecks);
-      if (isBypassed(settings)) return runAlone(core, key, loader, settings);
-      const scope = scopePrefix(settings.scope);
-      const id = scope === '' ? plainId(key) : scope + plainId(key);
-      const hit = core.hit(id, key, settings);
-      if (hit) return hit.resolve();
-      return core.call({ id, key, loader, settings, tags: tagIds(settings.tags, scope) });
-    } catch (error) {
-      return Promise.reject(error);
-    }
+/** Builds the parts of a cache, connects them, and makes its public object. */
+function buildCache(config: CacheSettings, clock: Clock): Cache {
+  const { redis, namespace, leaseMs, storeTimeoutMs, maxFleetLoads, waitUntil } = config;
+  const log = new Log(config.logger, `cache ${namespace}`, clock);
+  const reporter = new Reporter(clock, log);
+  const codec = new Codec(config.types);
+  const listener: StoreListener = {
+    onWrite: apply,
+    onWake: (id) => flights.wake(id),
+    onChange() {
+      local.memory?.forgetHits();
+      flights.onStoreChange();
+    },
+  };
+  const store =
+    redis === undefined
+      ? undefined
+      : new RedisStore({ redis, namespace, storeTimeoutMs, leaseMs, maxFleetLoads, clock, codec, reporter, listener });
+  const memory = config.memory && new Memory(config.memory);
+  const local = new Local(memory, new WriteLog(clock), store?.subscription, config.outageTtlMs);
+  const breakers = new Breakers(config.breaker, clock, (name, state) => reporter.breaker(name, state));
+  const gate = new Gate(config, { clock, reporter, store });
+  const timing = { clock, leaseMs, waitUntil, budget: new TurnBudget(), postponer: new Postponer() };
+  const parts = {
+    ...timing,
+    store,
+    local,
+    gate,
+    breakers,
+    reporter,
+    drafter: new Drafter(codec, log),
+    lateStores: new Set<Promise<void>>(),
+  };
+  const flights = new Flights(parts);
+  const engine = new Engine({ config, codec, log }, parts, flights, new Writer(parts, apply));
+  const wrappers = new Wrappers(engine);
+  let closing: Promise<void> | undefined;
+
+  /** Makes a write, of this process or another, take effect here. */
+  function apply(write: Write): void {
+    local.apply(write);
+    if (write.target === 'key') flights.onWrite(write.id);
   }
 
-  async function get(key: string, options: unknown): Promise<unknown> {
-    checkKey(key);
-    const settings = resolveCall(defaults, options, getChecks);
-    return isBypassed(settings) ? undefined : core.peek(scopePrefix(settings.scope) + plainId(key), key, settings);
+  function stats(): CacheStats {
+    return {
+      ...reporter.counts(),
+      flights: flights.size,
+      gate: gate.state,
+      memory: memory?.usage ?? { entries: 0, bytes: 0 },
+      redis: store?.state,
+      breakers: breakers.states,
+    };
   }
 
-  async function set(key: string, value: unknown, options: unknown): Promise<void> {
-    checkKey(key);
-    const settings = resolveCall(defaults, options, setChecks);
-    // Inside a transaction the value may yet be rolled back, but the old one is no longer to be trusted either.
-    if (settings.bypass?.()) return invalidate('key', key, { scope: settings.scope });
-    const scope = scopePrefix(settings.scope);
-    await core.writes.set(scope + plainId(key), key, value, settings, tagIds(settings.tags, scope));
-  }
-
-  async function invalidate(target: Write['target'], given: unknown, options: unknown): Promise<void> {
-    const names = checkList(given, target);
-    const settings = applyOptions({ keepStale: false, holdMs: 0, scope: defaults.scope }, options, invalidateChecks);
-    const scope = scopePrefix(settings.scope);
-    const ids = names.map((name) => scope + plainId(name));
-    await core.writes.invalidate(target, ids, settings, names[0]);
-  }
-
-  async function clear(options: unknown): Promise<void> {
-    const settings = applyOptions({ keepStale: false, holdMs: 0 }, options, clearChecks);
-    if (!settings.keepStale) core.memory?.clear();
-    await core.writes.invalidate('tag', [EVERYTHING], settings, undefined);
+  async function close(): Promise<void> {
+    const askedAt = clock.now();
+    await engine.stop();
+    gate.close();
+    await store?.close(askedAt);
+    breakers.close();
   }
 
   const cache = {
     namespace,
-    getOrRebuild,
-    getOrRebuildMany: (keys: unknown, loader: BatchLoader<unknown>, options: unknown) =>
-      getMany(core, keys, loader, options),
+    ...keyMembers(engine),
     wrap: (name: string, fn: () => unknown, options: unknown) => wrappers.wrap(name, fn, options),
-    get,
-    set,
-    invalidate: (keys: unknown, options: unknown) => invalidate('key', keys, options),
-    invalidateTags: (tags: unknown, options: unknown) => invalidate('tag', tags, options),
+    wrapMany: (name: string, fn: () => unknown, options: unknown) => wrappers.wrapMany(name, fn, options),
     invalidateCall: (name: string, ...args: unknown[]) => wrappers.invalidate(name, args),
-    clear,
-    on: core.reporter.on.bind(core.reporter),
-    stats: () => core.stats(),
+    on: reporter.on.bind(reporter),
+    stats,
     ready: async () => {
-      core.assertOpen();
-      await core.store?.ready();
+      engine.assertOpen();
+      await store?.ready();
     },
-    close: () => core.close(),
+    close: () => {
+      closing ??= close();
+      return closing;
+    },
   } satisfies Record<keyof Cache, unknown>;
-  return Object.defineProperty(cache, INTERNALS, { value: { core, wrappers } satisfies Internals }) as unknown as Cache;
+  const internals: Internals = { engine, wrappers };
+  return Object.defineProperty(cache, INTERNALS, { value: internals }) as unknown as Cache;
 }
 
 /** The internals of the `cache` option of an adapter. */

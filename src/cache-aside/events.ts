@@ -1,5 +1,8 @@
+import type { Clock } from '../base/clock.js';
 import { type ContendedKey, Contention } from '../base/contention.js';
+import { describe, StoreUnavailableError } from '../base/errors.js';
 import { Emitter } from '../base/events.js';
+import type { Log } from '../base/logger.js';
 
 /** Where a call's value came from. `joined` is another caller's load, in this process or another. */
 export type Source = 'memory' | 'redis' | 'loaded' | 'joined' | 'stale' | 'fallback' | 'bypass';
@@ -41,6 +44,10 @@ export interface CacheEvents {
   load: AboutCall & { id: number; outcome: LoadOutcome; durationMs: number; error?: unknown };
   /** A caller stopped waiting. `link` is what the load gave to `trace`, in whichever process it ran. */
   wait: AboutCall & { outcome: WaitOutcome; durationMs: number; link: string | undefined };
+  /** A load got its slot after waiting for one. */
+  queued: AboutCall & { durationMs: number };
+  /** A load was turned away, or left the queue because its callers had given up. */
+  shed: AboutCall;
   /** A loaded value was not stored, because of a write, a hold or a takeover. */
   commitRefused: AboutCall;
   /** An entry in Redis could not be read, and counts as a miss. */
@@ -61,6 +68,8 @@ export interface CacheStats {
   storeErrors: number;
   /** Keys being read, loaded or waited for. */
   flights: number;
+  /** The present limit on loads, those that run and wait under it, all the time spent queued, and the loads shed. */
+  gate: { limit: number; running: number; queued: number; queuedMs: number; shed: number };
   memory: { entries: number; bytes: number };
   /** `undefined` without Redis. The subscriber is `idle` until the first read or `set`. */
   redis: { commands: 'up' | 'down'; subscriber: 'idle' | 'up' | 'down'; unconfirmedWrites: number } | undefined;
@@ -73,17 +82,39 @@ export interface CacheStats {
 /** Counts one call. It must not throw. */
 type Tally = (name: string, source: Source) => void;
 
-/** Keeps the counters and tells the listeners. */
+const EVENTS = [
+  'result',
+  'loadStart',
+  'load',
+  'wait',
+  'queued',
+  'shed',
+  'commitRefused',
+  'decodeError',
+  'storeError',
+  'link',
+  'breaker',
+] as const;
+
+/** Keeps the counters, and tells the listeners and the logger. */
 export class Reporter extends Emitter<CacheEvents> {
   readonly calls: CacheStats['calls'] = { memory: 0, redis: 0, loaded: 0, joined: 0, stale: 0, fallback: 0, bypass: 0 };
   readonly loads: CacheStats['loads'] = { success: 0, answer: 0, failure: 0, timeout: 0, closed: 0 };
-  readonly contention = new Contention();
+  readonly contention: Contention;
+  readonly #log: Log;
   refusedCommits = 0;
   storeErrors = 0;
   #tallies: readonly Tally[] | undefined;
 
-  constructor() {
-    super(['result', 'loadStart', 'load', 'wait', 'commitRefused', 'decodeError', 'storeError', 'link', 'breaker']);
+  constructor(clock: Clock, log: Log) {
+    super(EVENTS);
+    this.contention = new Contention(clock);
+    this.#log = log;
+  }
+
+  counts(): Pick<CacheStats, 'calls' | 'loads' | 'refusedCommits' | 'storeErrors' | 'contended'> {
+    const { calls, loads, refusedCommits, storeErrors, contention } = this;
+    return { calls: { ...calls }, loads: { ...loads }, refusedCommits, storeErrors, contended: contention.top() };
   }
 
   /** Whether anyone would hear of a call's result. If not, counting it is enough. */
@@ -127,5 +158,32 @@ export class Reporter extends Emitter<CacheEvents> {
   storeError(error: unknown): void {
     this.storeErrors++;
     this.emit('storeError', { error });
+    // An outage has its own line. These are the errors of a Redis that answers, but will not do the work.
+    const code = /\b(OOM|READONLY|NOPERM|MISCONF|NOREPLICAS)\b/.exec((error as Error).message)?.[1];
+    if (code) this.#log.warn(code, `Redis refuses commands with ${code}, so each process loads for itself`);
+  }
+
+  link(part: 'commands' | 'subscriber', state: 'up' | 'down', error?: Error): void {
+    this.emit('link', error ? { part, state, error } : { part, state });
+    if (part === 'subscriber') return;
+    const down = `Redis is unavailable, so each process loads for itself: ${error?.message}`;
+    this.#log.warn(`redis ${state}`, state === 'down' ? down : 'Redis is available again');
+  }
+
+  breaker(name: string, state: BreakerState): void {
+    this.emit('breaker', { name, state });
+    if (state === 'open')
+      this.#log.warn(`breaker ${name}`, `Too many loads of ${describe(name)} failed, and its circuit breaker is open`);
+  }
+
+  leaseLost(name: string): void {
+    const cause = 'Redis lost it, or the event loop was blocked for longer than leaseMs';
+    this.#log.warn('lease', `A load of ${describe(name)} lost its lease, and another may run beside it. ${cause}`);
+  }
+
+  writesLost(count: number): void {
+    const error = new StoreUnavailableError(`The cache closed with ${count} writes that Redis never confirmed`);
+    this.storeError(error);
+    this.#log.warn('writes lost', `${error.message}. Other processes may serve the old values until their TTL ends`);
   }
 }

@@ -2,7 +2,7 @@
 // Ids that begin with `~` are made here, and each form has its own second character, so no two can collide.
 import { describe, UsageError } from '../base/errors.js';
 import { checkKey, invalidOption } from '../base/options.js';
-import type { Scope } from './api.js';
+import type { Scope } from './call-api.js';
 
 const RESERVED = '~'.charCodeAt(0);
 const MAX_TAGS = 10_000;
@@ -13,6 +13,38 @@ export const EVERYTHING = '~';
 /** The id of a user's key or tag. */
 export function plainId(text: string): string {
   return text.charCodeAt(0) === RESERVED ? `~${text}` : text;
+}
+
+/** The tag of a value that was built from an old value or a fallback, at any depth. */
+export const DEGRADED = '~degraded';
+
+const DEPENDS = '~key:';
+const IN_SCOPE = '~all:';
+
+/** The tag of the entries that depend on a key. Any write to that key invalidates it. */
+export function dependencyTag(id: string): string {
+  return DEPENDS + id;
+}
+
+/** The tag of a key's entries in all scopes. Invalidating the key outside any scope invalidates it. */
+export function scopesTag(sharedId: string): string {
+  return IN_SCOPE + sharedId;
+}
+
+/** The key that a tag stands for, if it is one of those two. */
+export function keyOfTag(tag: string): string | undefined {
+  return tag.startsWith(DEPENDS) || tag.startsWith(IN_SCOPE) ? tag.slice(DEPENDS.length) : undefined;
+}
+
+/** A tag as the user wrote it, unless it is herdgate's own. */
+export function userTagOf(tag: string): string | undefined {
+  if (tag.charCodeAt(0) !== RESERVED) return tag;
+  return tag.charCodeAt(1) === RESERVED ? tag.slice(1) : undefined;
+}
+
+/** The id of one version of a key. */
+export function versionedId(id: string, { version }: { version: string | undefined }): string {
+  return version === undefined ? id : `~version:${version.length}:${version}:${id}`;
 }
 
 /** The start of the ids of one wrapped function's calls. */
@@ -47,7 +79,7 @@ export function checkTags(tags: unknown): string[] {
   return list;
 }
 
-/** The ids of an entry's tags. `args` and `self` go to a `tags` function. */
+/** The ids of an entry's tags: in its scope, and in none, so that an invalidation with no scope reaches all. `args` and `self` go to a `tags` function. */
 export function tagIds(
   tags: readonly string[] | ((...args: unknown[]) => unknown),
   prefix: string,
@@ -55,5 +87,7 @@ export function tagIds(
   self: unknown = undefined,
 ): readonly string[] {
   const list = typeof tags === 'function' ? checkTags(tags.apply(self, args)) : tags;
-  return list.length === 0 ? list : list.map((tag) => prefix + plainId(tag));
+  if (list.length === 0) return list;
+  const ids = list.map(plainId);
+  return prefix === '' ? ids : [...ids.map((id) => prefix + id), ...ids];
 }

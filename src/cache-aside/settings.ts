@@ -1,4 +1,5 @@
 import { UsageError } from '../base/errors.js';
+import { checkLogger, type Logger } from '../base/logger.js';
 import {
   abortSignal,
   applyOptions,
@@ -14,8 +15,9 @@ import {
   refuseUnset,
   wholeNumber,
 } from '../base/options.js';
-import { checkRedis, isRedisClient, type RedisSource } from '../rebuild-lock/redis-link/client.js';
-import type { BreakerOptions, MemoryOptions, Scope } from './api.js';
+import { checkRedis, isRedisClient, type RedisSource } from '../redis/client.js';
+import type { BreakerOptions, MemoryOptions } from './api.js';
+import type { Scope } from './call-api.js';
 import type { ResultInfo } from './events.js';
 import { checkTags } from './keys.js';
 import { checkTypes, type Kind } from './values/kinds.js';
@@ -38,11 +40,17 @@ interface CallValues {
   signal: AbortSignal | undefined;
   tags: readonly string[] | ((...args: unknown[]) => unknown);
   onResult: ((result: ResultInfo) => void) | undefined;
+  resultTags: ((value: unknown) => unknown) | undefined;
+  storeIf: ((value: unknown) => boolean) | undefined;
+  version: string | undefined;
+  track: boolean;
 }
 
+type StaleTimes = Pick<CallValues, 'staleMs' | 'staleIfErrorMs'>;
+
 export interface Settings extends CallValues {
-  /** `wrap` only. */
-  key: ((...args: unknown[]) => unknown) | undefined;
+  /** Gives one value stale times of its own, in place of the two options. */
+  staleTimes: ((value: unknown) => StaleTimes) | undefined;
   shareValues: boolean;
   /** The loader can only run while its caller waits, as an HTTP handler does. There is then no background rebuild. */
   foreground: boolean;
@@ -58,7 +66,10 @@ interface CacheValues {
   storeTimeoutMs: number;
   outageTtlMs: number;
   breaker: Required<BreakerOptions> | undefined;
-  maxConcurrentLoads: number | undefined;
+  maxConcurrentLoads: 'adaptive' | number;
+  maxFleetLoads: number | undefined;
+  waitUntil: ((work: Promise<unknown>) => void) | undefined;
+  logger: Logger | false | undefined;
 }
 
 export interface CacheSettings extends Omit<CacheValues, 'shareValues'> {
@@ -80,7 +91,28 @@ function scope(value: unknown, name: string): Scope {
   throw invalidOption(name, "a function, as in `() => tenantId`, or 'shared'", value);
 }
 
-export const getChecks = { scope, bypass: predicate } satisfies Partial<Checks<Settings>>;
+function loadLimit(value: unknown, name: string): 'adaptive' | number {
+  if (value === 'adaptive') return value;
+  if (value === Number.POSITIVE_INFINITY || value === 'Infinity') return Number.POSITIVE_INFINITY;
+  if (Number.isNaN(Number(value))) throw invalidOption(name, "'adaptive', a whole number or Infinity", value);
+  return wholeNumber(1)(value, name);
+}
+
+/** A platform's `waitUntil` throws outside a request, as at start-up. The work goes on all the same. */
+function shielded(value: unknown, name: string): (work: Promise<unknown>) => void {
+  const waitUntil = callback<(work: Promise<unknown>) => void>(value, name);
+  return (work) => {
+    try {
+      waitUntil(work);
+    } catch {}
+  };
+}
+
+function version(value: unknown, name: string): string {
+  return label(Number.isFinite(value) ? String(value) : value, name);
+}
+
+export const getChecks = { scope, bypass: predicate, version, track: flag } satisfies Partial<Checks<Settings>>;
 
 export const setChecks = {
   ...getChecks,
@@ -89,6 +121,8 @@ export const setChecks = {
   staleMs: lifetime,
   staleIfErrorMs: lifetime,
   tags: checkTags,
+  resultTags: callback,
+  storeIf: predicate,
 } satisfies Partial<Checks<Settings>>;
 
 export const callChecks: Checks<CallValues> = {
@@ -108,8 +142,6 @@ export const manyChecks: Checks<CallValues> = {
   ...callChecks,
   tags: (value) => (typeof value === 'function' ? (value as () => unknown) : checkTags(value)),
 };
-
-export const wrapChecks: Partial<Checks<Settings>> = { ...manyChecks, key: callback };
 
 export const clearChecks: Checks<Omit<InvalidateSettings, 'scope'>> = { keepStale: flag, holdMs: milliseconds() };
 export const invalidateChecks: Checks<InvalidateSettings> = { ...clearChecks, scope };
@@ -141,7 +173,10 @@ const cacheChecks: Checks<CacheValues & CallValues> = {
     windowMs: milliseconds(100),
     resetTimeoutMs: milliseconds(1),
   }),
-  maxConcurrentLoads: wholeNumber(1),
+  maxConcurrentLoads: loadLimit,
+  maxFleetLoads: wholeNumber(1),
+  waitUntil: shielded,
+  logger: checkLogger,
   ...callChecks,
 };
 
@@ -162,7 +197,11 @@ const DEFAULTS: Settings = {
   signal: undefined,
   tags: [],
   onResult: undefined,
-  key: undefined,
+  resultTags: undefined,
+  storeIf: undefined,
+  version: undefined,
+  track: true,
+  staleTimes: undefined,
   shareValues: false,
   foreground: false,
 };
@@ -181,7 +220,10 @@ export function resolveCache(options: unknown): CacheSettings {
     leaseMs = 3000,
     storeTimeoutMs = 250,
     outageTtlMs = 5000,
-    maxConcurrentLoads,
+    maxConcurrentLoads = 'adaptive',
+    maxFleetLoads,
+    waitUntil,
+    logger,
     ...callDefaults
   } = given;
   if (redis && !namespace) {
@@ -194,10 +236,32 @@ export function resolveCache(options: unknown): CacheSettings {
   }
   const defaults = { ...DEFAULTS, ...callDefaults };
   const timing = { leaseMs, storeTimeoutMs, outageTtlMs };
-  return { redis, namespace: namespace ?? 'default', memory, breaker, types, maxConcurrentLoads, ...timing, defaults };
+  return {
+    redis,
+    namespace: namespace ?? 'default',
+    memory,
+    breaker,
+    types,
+    maxConcurrentLoads,
+    maxFleetLoads,
+    waitUntil,
+    logger,
+    ...timing,
+    defaults,
+  };
 }
 
 /** A call's settings: its options over the cache's defaults. */
 export function resolveCall(defaults: Settings, options: unknown, checks: Partial<Checks<Settings>>): Settings {
   return options === undefined ? defaults : applyOptions({ ...defaults }, options, checks);
+}
+
+/** A caller's whole wait for others' loads and for a slot. */
+export function waitMsOf({ waitMs, loadTimeoutMs }: Settings, leaseMs: number): number {
+  return waitMs ?? loadTimeoutMs + leaseMs;
+}
+
+/** How stale an entry may be for a caller with these settings. */
+export function staleTimesOf(settings: Settings, entry: { take(share: boolean): unknown }): StaleTimes {
+  return settings.staleTimes?.(entry.take(settings.shareValues)) ?? settings;
 }

@@ -1,78 +1,54 @@
+import { setImmediate } from 'node:timers/promises';
+import type { Clock } from '../base/clock.js';
 import { StoreUnavailableError } from '../base/errors.js';
-import type { Core } from './core.js';
-import { draftOf } from './draft.js';
-import type { Committed } from './redis/claims.js';
-import type { Draft } from './redis/format.js';
-import type { RedisStore } from './redis/store.js';
-import type { InvalidateSettings, Settings } from './settings.js';
-import { Entry } from './tiers/entry.js';
-import type { Write } from './tiers/journal.js';
-import { Value } from './values/value.js';
+import type { Call } from './load/call.js';
+import { Entry } from './local/entry.js';
+import type { Local } from './local/local.js';
+import { overrules } from './local/trust.js';
+import type { Write } from './local/write-log.js';
+import type { Committed, Draft, Store } from './store/store.js';
 
-/** A `set` on its way to Redis. */
-interface PendingSet {
-  /** Another write to the key was seen meanwhile, and may be the later one. */
-  isDisturbed: boolean;
+/** How keys or tags are invalidated. */
+export type Manner = Pick<Write, 'keepStale' | 'holdMs'>;
+
+/** Removes, with no stale copy and no hold. */
+export const AT_ONCE: Manner = { keepStale: false, holdMs: 0 };
+
+/** What writes use. */
+export interface WriterParts {
+  readonly clock: Clock;
+  readonly store: Store | undefined;
+  readonly local: Local;
+  readonly waitUntil: ((work: Promise<unknown>) => void) | undefined;
 }
+
+/** A long list is sent in slices of this many, so that its memory and its hold on the event loop stay small. */
+const SLICE = 4096;
 
 /**
  * `set` and the invalidations. Each is applied to this process twice: at once, and again when Redis has answered,
  * since a read that ran in between can have brought the old value back.
  */
-export class Writes {
-  readonly #core: Core;
-  /** By id: the latest write, if it is a `set`. */
-  readonly #sets = new Map<string, PendingSet>();
+export class Writer {
+  readonly #parts: WriterParts;
+  readonly #apply: (write: Write) => void;
+  /** By id: the latest write of this process, if it is a `set` on its way to Redis. */
+  readonly #sets = new Map<string, Write>();
   readonly #pending = new Set<Promise<unknown>>();
 
-  constructor(core: Core) {
-    this.#core = core;
+  /** `apply` makes a write take effect in this process. */
+  constructor(parts: WriterParts, apply: (write: Write) => void) {
+    this.#parts = parts;
+    this.#apply = apply;
   }
 
   /** `key` names the write in an error. */
-  async invalidate(
-    target: Write['target'],
-    ids: string[],
-    { keepStale, holdMs }: Omit<InvalidateSettings, 'scope'>,
-    key: string | undefined,
-  ): Promise<void> {
-    const core = this.#core;
-    const { store } = core;
-    core.assertOpen(key);
-    const writes = ids.map((id): Write => ({ target, id, keepStale, holdMs }));
-    for (const write of writes) {
-      if (target === 'key') this.#sets.delete(write.id);
-      core.apply(write);
-    }
-    if (store === undefined) return;
-    const results = await this.#track(Promise.allSettled(writes.map((write) => store.writer.invalidate(write))));
-    for (const write of writes) core.apply(write);
-    for (const result of results) if (result.status === 'rejected') throw unconfirmed(key, result.reason);
+  invalidate(target: Write['target'], ids: readonly string[], manner: Manner, key: string | undefined): Promise<void> {
+    return this.#track(this.#invalidate(target, ids, manner, key));
   }
 
-  async set(id: string, key: string, given: unknown, settings: Settings, tags: readonly string[]): Promise<void> {
-    const core = this.#core;
-    core.assertOpen(key);
-    const draft = draftOf(core.codec, given, { key, settings, tags }, undefined);
-    const value = new Value(core.codec, draft.text);
-    if (draft.ttlMs === 0) return this.invalidate('key', [id], { keepStale: false, holdMs: 0 }, key);
-
-    const write: Write = { target: 'key', id, keepStale: false, holdMs: 0 };
-    core.apply(write);
-    const since = core.journal.moment();
-    const keep = (version: string, storedAt: number): void => {
-      if (core.journal.overrules(id, tags, since)) return;
-      const { ttlMs, keepMs, link } = draft;
-      value.trim();
-      core.memory?.put(id, new Entry(value, { version, since, storedAt, ttlMs, keepMs, loadMs: 0, tags, link }));
-    };
-    if (core.store) await this.#track(this.#setInRedis(core.store, write, draft, keep, key));
-    else keep('', since);
-  }
-
-  onWrite({ id }: Write): void {
-    const pending = this.#sets.size > 0 ? this.#sets.get(id) : undefined;
-    if (pending) pending.isDisturbed = true;
+  set(call: Call, draft: Draft): Promise<void> {
+    return this.#track(this.#set(call, draft));
   }
 
   /** Resolves when the writes now under way have ended. */
@@ -80,36 +56,73 @@ export class Writes {
     await Promise.allSettled(this.#pending);
   }
 
-  async #setInRedis(
-    store: RedisStore,
-    write: Write,
-    draft: Draft,
-    keep: (version: string, storedAt: number) => void,
-    key: string,
+  async #invalidate(
+    target: Write['target'],
+    ids: readonly string[],
+    { keepStale, holdMs }: Manner,
+    key?: string,
   ): Promise<void> {
-    const pending: PendingSet = { isDisturbed: false };
-    // A `set` takes two round trips and an invalidation one, so a later write could reach Redis first.
-    const isOvertaken = (): boolean => this.#sets.get(write.id) !== pending;
-    const finish = (kept: Committed | undefined): void => {
-      const mayKeep = !isOvertaken() && !pending.isDisturbed;
-      if (!isOvertaken()) this.#sets.delete(write.id);
-      this.#core.apply(write);
-      if (kept && mayKeep) keep(kept.version, kept.sentAt);
+    const { store } = this.#parts;
+    let failure: { cause: unknown } | undefined;
+    for (let start = 0; start < ids.length; start += SLICE) {
+      if (start > 0 && store) await setImmediate();
+      const writes = ids.slice(start, start + SLICE).map((id): Write => ({ target, id, keepStale, holdMs }));
+      for (const write of writes) {
+        if (target === 'key') this.#sets.delete(write.id);
+        this.#apply(write);
+      }
+      if (store === undefined) continue;
+      // Each at its own reply. A load that used the old value may commit before the others have theirs.
+      const send = async (write: Write): Promise<void> => {
+        try {
+          await store.invalidate(write);
+        } catch (cause) {
+          failure ??= { cause };
+        }
+        this.#apply(write);
+      };
+      await Promise.all(writes.map(send));
+    }
+    if (failure) throw unconfirmed(key, failure.cause);
+  }
+
+  async #set({ id, key }: Call, draft: Draft): Promise<void> {
+    const { store, local, clock } = this.#parts;
+    const { value, ttlMs, keepMs, tags, trace } = draft;
+    const write: Write = { target: 'key', id, keepStale: false, holdMs: 0, kind: 'set' };
+    value.trim();
+    this.#apply(write);
+    const since = clock.now();
+    const finish = (stored: Committed | undefined): void => {
+      // Another write that was seen meanwhile may be the later one.
+      const mayKeep = stored && !overrules(local.log.since(since, id, tags));
+      if (store) this.#apply(write);
+      if (!mayKeep) return;
+      const { version, sentAt: storedAt } = stored;
+      local.keep(new Entry(value, { id, version, since, storedAt, ttlMs, keepMs, loadMs: 0, tags, trace }));
     };
-    this.#sets.set(write.id, pending);
-    store.connection.listen();
+    if (store === undefined) return finish({ version: 0, sentAt: since });
+
+    const period = local.log.enter();
+    this.#sets.set(id, write);
     try {
-      finish(await store.writer.set(write, draft, isOvertaken));
+      // A `set` takes two round trips and an invalidation one, so a later write could reach Redis first.
+      finish(await store.set(write, draft, () => this.#sets.get(id) !== write));
     } catch (error) {
-      finish({ version: '', sentAt: performance.now() });
+      finish({ version: 0, sentAt: clock.now() });
       throw unconfirmed(key, error);
+    } finally {
+      local.log.leave(period);
+      if (this.#sets.get(id) === write) this.#sets.delete(id);
     }
   }
 
-  async #track<T>(write: Promise<T>): Promise<T> {
+  /** It holds on to the write and not its result, so that an error that nobody handles is still reported. */
+  async #track(write: Promise<void>): Promise<void> {
     this.#pending.add(write);
+    this.#parts.waitUntil?.(write.catch(() => this.#parts.store?.replayed()));
     try {
-      return await write;
+      await write;
     } finally {
       this.#pending.delete(write);
     }

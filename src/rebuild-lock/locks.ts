@@ -1,8 +1,19 @@
+import { systemClock } from '../base/clock.js';
 import { UsageError } from '../base/errors.js';
-import { applyOptions, checkFunction, checkKey, label, milliseconds, refuseUnset } from '../base/options.js';
-import { Desk } from './core/desk.js';
+import { checkLogger, Log } from '../base/logger.js';
+import {
+  applyOptions,
+  checkFunction,
+  checkKey,
+  label,
+  milliseconds,
+  refuseUnset,
+  wholeNumber,
+} from '../base/options.js';
 import type { Lease } from './core/held-lease.js';
+import { LockManager } from './core/manager.js';
 import type { LockEvents, LockStats } from './core/monitor.js';
+import { sortedNames } from './core/names.js';
 import {
   checkStore,
   DEFAULT_CHECKS,
@@ -11,15 +22,18 @@ import {
   type LockOptions,
   type LocksOptions,
   lockTerms,
+  type ResumeOptions,
   type Terms,
 } from './core/options.js';
 import { LockTimeoutError } from './errors.js';
-import { type JobOptions, type JobResult, type JobRun, type RunId, runOnce } from './kinds/job.js';
+import { type JobOptions, type JobResult, type JobRun, type RunId, runOnce, type Schedule } from './kinds/job.js';
 import { retryOnConflict } from './kinds/optimistic.js';
+import { resume } from './kinds/resume.js';
 import { type SegmentOptions, withSegment } from './kinds/segments.js';
-import { memoryStore } from './stores/memory/index.js';
+import type { StoredLock } from './store.js';
+import { defaultStore } from './stores/memory/unasked.js';
 
-/** One lock's name, or several to hold together. Any string is a name. */
+/** One lock's name, or several to hold together. Any string is a name, unless it holds the likes of `[object Object]`. */
 export type LockKeys = string | readonly string[];
 
 /** Who holds a lock. */
@@ -38,13 +52,18 @@ export interface LockInfo {
   waiters: number;
 }
 
+/** A lock that `list` found. */
+export interface HeldLock extends LockInfo {
+  key: string;
+}
+
 /** Locks on one store, in one namespace. They fail closed: without the store's word, nobody enters. */
 export interface Locks {
   readonly namespace: string;
   /**
    * Runs `work` under the lock, and releases it however `work` ends. Several keys are taken in sorted order, all or
    * none. Rejects with `work`'s own error, with `LockTimeoutError` or `StoreUnavailableError` if it never ran, or
-   * with `LockLostError` if the lease ended while it ran.
+   * with `LockLostError` if the lease ended while it ran. Inside `transactional`, the lock is held until that ends.
    */
   withLock<T>(keys: LockKeys, work: (lease: Lease) => T, options?: LockOptions): Promise<Awaited<T>>;
   /** Waits for the lock. It is renewed until you release it, by `await using` or `lease.release()`. */
@@ -63,10 +82,27 @@ export interface Locks {
    * crashed is open to the next caller.
    */
   runOnce<T>(job: string, runId: RunId, work: (run: JobRun) => T, options?: JobOptions): Promise<JobResult<Awaited<T>>>;
+  /**
+   * For a scheduler's callback on every node. Runs `work` unless a run is still going, or began within half of
+   * `everyMs` by the store's clock. A run that threw or crashed is not repeated: the next tick is the next run.
+   */
+  runOnce<T>(job: string, schedule: Schedule, work: (run: JobRun) => T): Promise<JobResult<Awaited<T>>>;
+  /**
+   * Takes over a lock from `lease.detach()`, with its fence. Rejects with `LockLostError` if the token was resumed
+   * before, has expired or is forged, and then frees nothing.
+   */
+  resume(token: string, options?: ResumeOptions): Promise<Lease>;
   /** The same as the exported `retryOnConflict`. */
   readonly retryOnConflict: typeof retryOnConflict;
   /** Who holds the lock, and how many wait. */
   inspect(key: string): Promise<LockInfo>;
+  /** The held locks of this namespace whose names start with `prefix`, sorted. At most `limit` (default 100). */
+  list(prefix?: string, options?: { limit?: number | undefined }): Promise<HeldLock[]>;
+  /**
+   * For an operator: takes the lock from its holders, and lets the next waiter in. Resolves to whether it was held.
+   * A live holder's signal aborts at once on Redis, and otherwise at its next renewal.
+   */
+  forceRelease(key: string): Promise<boolean>;
   /** Returns a function that removes the listener. A listener that throws breaks no call. */
   on<Name extends keyof LockEvents>(name: Name, listener: (event: LockEvents[Name]) => unknown): () => void;
   stats(): LockStats;
@@ -77,30 +113,30 @@ export interface Locks {
   close(options?: { graceMs?: number | undefined }): Promise<void>;
 }
 
-const MAX_KEYS = 1000;
+const LIST_CHECKS = { limit: wholeNumber(1, 10_000) };
 
-/** Every caller takes locks in the same order, so that no two wait for each other. */
-function sortedKeys(keys: LockKeys): string[] {
-  if (!Array.isArray(keys)) return [checkKey(keys, 'lock name')];
-  if (keys.length === 0 || keys.length > MAX_KEYS) {
-    throw new UsageError('INVALID_KEY', `A multi-lock takes 1 to ${MAX_KEYS} names, but this one has ${keys.length}`);
-  }
-  return Array.from(new Set(keys), (key) => checkKey(key, 'lock name')).sort();
+function toInfo({ holders, waiters }: StoredLock): LockInfo {
+  return {
+    holders: holders.map(({ host, pid, since, permits }) => ({ host, pid, since: new Date(since), permits })),
+    waiters,
+  };
 }
 
-/** Creates locks on `options.store`, or in this process's memory if there is none. */
+/** Creates locks on `options.store`. Without one they live in this process's memory, which a worker has to ask for. */
 export function createLocks(options?: LocksOptions): Locks {
   // A store's only visible field can be `name`, which is an option too: the locks would silently live in memory.
   if (isStore(options)) throw new UsageError('INVALID_OPTION', 'Pass the store as an option: createLocks({ store })');
-  const { store, namespace, ...given } = applyOptions(
-    { ...DEFAULT_TERMS, store: memoryStore(), namespace: 'default' },
+  const given = applyOptions<Terms & Pick<LocksOptions, 'store' | 'namespace' | 'logger'>>(
+    { ...DEFAULT_TERMS },
     options,
-    { ...DEFAULT_CHECKS, store: checkStore, namespace: label },
+    { ...DEFAULT_CHECKS, store: checkStore, namespace: label, logger: checkLogger },
   );
   refuseUnset(options, 'store');
-  const defaults: Terms = given;
+  const { store: givenStore, namespace = 'default', logger, ...defaults } = given;
+  const log = new Log(logger, `locks ${namespace}`, systemClock);
+  const store = givenStore ?? defaultStore(log);
   const tryDefaults: Terms = { ...defaults, waitMs: 0 };
-  const desk = new Desk(store, namespace);
+  const manager = new LockManager(store, namespace, systemClock, log);
 
   return {
     namespace,
@@ -108,30 +144,36 @@ export function createLocks(options?: LocksOptions): Locks {
       try {
         checkFunction(work, 'callback');
         const terms = lockTerms(defaults, options, store);
-        return desk.run(desk.acquire(sortedKeys(keys), terms), terms, work);
+        return manager.run(manager.acquire(sortedNames(keys, log), terms), terms, work);
       } catch (error) {
         return Promise.reject(error);
       }
     },
     async acquire(keys, options) {
       const terms = lockTerms(defaults, options, store);
-      const lease = await desk.acquire(sortedKeys(keys), terms);
+      const lease = await manager.acquire(sortedNames(keys, log), terms);
       if (typeof lease === 'string') throw new LockTimeoutError(lease, terms.waitMs);
       return lease;
     },
     async tryAcquire(keys, options) {
-      const lease = await desk.acquire(sortedKeys(keys), lockTerms(tryDefaults, options, store));
+      const lease = await manager.acquire(sortedNames(keys, log), lockTerms(tryDefaults, options, store));
       return typeof lease === 'string' ? null : lease;
     },
-    withSegment: (key, segments, work, options) => withSegment(desk, defaults, key, segments, work, options),
-    runOnce: (job, runId, work, options) => runOnce(desk, defaults, job, runId, work, options),
+    withSegment: (key, segments, work, options) => withSegment(manager, defaults, key, segments, work, options),
+    runOnce: <T>(job: string, run: RunId | Schedule, work: (run: JobRun) => T, options?: JobOptions) =>
+      runOnce(manager, defaults, job, run, work, options),
+    resume: (token, options) => resume(manager, defaults, token, options),
     retryOnConflict,
-    async inspect(key) {
-      const { holders, waiters } = await desk.inspect(checkKey(key, 'lock name'));
-      return { holders: holders.map((holder) => ({ ...holder, since: new Date(holder.since) })), waiters };
+    inspect: async (key) => toInfo(await manager.inspect(checkKey(key, 'lock name'))),
+    async list(prefix = '', options) {
+      const { limit } = applyOptions({ limit: 100 }, options, LIST_CHECKS);
+      const found = await manager.list(checkKey(prefix, 'prefix'), limit);
+      return found.map((lock) => ({ key: lock.key, ...toInfo(lock) }));
     },
-    on: (name, listener) => desk.ledger.monitor.events.on(name, listener),
-    stats: () => desk.stats(),
-    close: async (options) => desk.close(applyOptions({ graceMs: 5000 }, options, { graceMs: milliseconds() }).graceMs),
+    forceRelease: async (key) => manager.forceRelease(checkKey(key, 'lock name')),
+    on: (name, listener) => manager.monitor.events.on(name, listener),
+    stats: () => manager.stats(),
+    close: async (options) =>
+      manager.close(applyOptions({ graceMs: 5000 }, options, { graceMs: milliseconds() }).graceMs),
   };
 }

@@ -21,7 +21,7 @@ export interface Claim {
   readonly pid: number;
   /** When the latest `acquire` was called, on this process's own clock. Only `handOver` needs it. */
   readonly askedAt: number;
-  /** Has `acquire` called again soon. Safe at any time, also while `acquire` is pending. */
+  /** Has `acquire` called again soon, or `renew` if the claim holds. Safe at any time, also while one is pending. */
   wake(): void;
   /**
    * Grants a waiting claim without another `acquire`. `askedAt` is the value that was stored with the claim: the
@@ -63,6 +63,11 @@ export interface StoredLock {
   waiters: number;
 }
 
+/** A held lock, as `list` reports it. */
+export interface ListedLock extends StoredLock {
+  key: string;
+}
+
 /** What `runOnce` remembers about one run of a job. */
 export interface JobRecord {
   /** How many times it was started. */
@@ -82,13 +87,16 @@ export interface JobRecord {
  *
  * Every method is safe to repeat and settles in bounded time. When the server did not confirm a call, it rejects with
  * `StoreUnavailableError`, and is repeated or followed by `release`. Any other error goes to the waiting callers at
- * once. A store's timers do not keep the process alive.
+ * once. A store's timers do not keep the process alive. A call that needs an optional method which the store lacks
+ * is refused.
  */
 export interface LockStore {
   /** For error messages. */
   readonly name: string;
   /** True if the store takes only claims with one permit. It then needs no `downgrade`. */
   readonly exclusiveOnly?: boolean;
+  /** The shortest `everyMs` that it can serve, if it keeps job records for noticeably longer than it is asked to. */
+  readonly shortestEveryMs?: number;
   /**
    * Puts the claim at the end of the queue, or extends it where it stands, and says whether it holds. After a refusal
    * the store should call `wake` or `handOver` when the claim's turn comes. If it cannot, it gives a short `retryMs`.
@@ -104,7 +112,22 @@ export interface LockStore {
   release(claim: Claim): Promise<void>;
   /** Gives an exclusive holder `Infinity` permits in place, which lets readers right behind it in. False if it is gone. */
   downgrade?(claim: Claim): Promise<boolean>;
+  /**
+   * Told of a claim that has held for a moment. Until its release, the store calls `wake` whenever it may be gone, and
+   * at once if it may have gone since `askedAt`. Without this, a holder finds out at its next renewal.
+   */
+  watch?(claim: Claim): void;
+  /**
+   * Puts `to` in the place of the holder that has the token of `from`, with its fence, and starts the lease of `to`.
+   * `from` may stand for a claim of another process. Gives nothing if neither of them holds, and then leaves nothing
+   * of `to`. A granted `to` may be left to run out, without a `release`.
+   */
+  transfer?(from: Claim, to: Claim): Promise<Grant | undefined>;
   inspect(key: string): Promise<StoredLock>;
+  /** Up to `limit` held locks whose key starts with the text `prefix`, in any order. */
+  list?(prefix: string, limit: number): Promise<ListedLock[]>;
+  /** Removes the claims that hold now, and says whether there were any. It must not remove those that follow them. */
+  forceRelease?(key: string): Promise<boolean>;
   /** The latest record written for the key, unless its time has passed. */
   readJob(key: string): Promise<JobRecord | undefined>;
   /**

@@ -12,8 +12,15 @@ import {
 } from 'herdgate';
 import { describe, expect, test, vi } from 'vitest';
 import type { Suite } from '../support/caches.js';
+import { advanceClock } from '../support/clock.js';
 import { gate, gatedLoader } from '../support/gate.js';
 
+class Price {}
+class Request {
+  constructor(pathname) {
+    this.pathname = pathname;
+  }
+}
 const never = () => new Promise<never>(() => {});
 const boom = new Error('database is down');
 const failing = () => Promise.reject(boom);
@@ -23,6 +30,8 @@ const times = <T>(count: number, make: (index: number) => T) =>
 
 export function behaviour(suite: Suite) {
   const landed = (cache) => expect.poll(() => cache.stats().flights).toBe(0);
+  /** Lets time go by. Redis has a clock of its own, so there it really has to. */
+  const pass = async (ms, value?) => (suite.server ? await sleep(ms) : advanceClock(ms)) ?? value;
   /** A cache whose key `k` holds an expired `'old'`. */
   async function withExpired(options) {
     const cache = await suite.open(options);
@@ -80,13 +89,13 @@ export function behaviour(suite: Suite) {
 
     test('an unsupported value is an error that no fallback hides', async () => {
       const cache = await suite.open({ fallback: () => 'hidden' });
-      const error = await cache.getOrRebuild('k', () => ({ at: new URL('http://a') })).catch((error) => error);
+      const error = await cache.getOrRebuild('k', () => ({ at: new Price() })).catch((error) => error);
       expect(error).toBeInstanceOf(UnsupportedValueError);
       expect(error).toMatchObject({
         key: 'k',
-        message: expect.stringMatching(/value\.at is an instance of URL.*types/),
+        message: expect.stringMatching(/value\.at is an instance of Price.*types/),
       });
-      await expect(cache.getOrRebuild('k', () => 1, { ttlMs: () => -1 })).rejects.toThrow(/ttlMs/);
+      await expect(cache.getOrRebuild('k', () => 1, { ttlMs: () => Number.NaN })).rejects.toThrow(/ttlMs/);
       expect(await suite.leases()).toEqual([]);
     });
 
@@ -97,7 +106,7 @@ export function behaviour(suite: Suite) {
       const withSignal = ({ signal }) => sleep(1).then(() => inner('b', { signal }));
       await expect(cache.getOrRebuild('b', withSignal)).rejects.toMatchObject({ code: 'REENTRANT_CALL' });
       const unseen = () => Promise.resolve().then(() => inner('c', {}));
-      await expect(cache.getOrRebuild('c', unseen, { loadTimeoutMs: 30 })).rejects.toThrow(/re-enters/);
+      await expect(cache.getOrRebuild('c', unseen)).rejects.toMatchObject({ code: 'REENTRANT_CALL' });
     });
   });
 
@@ -132,7 +141,7 @@ export function behaviour(suite: Suite) {
     test('the old value is gone when its stale time is over', async () => {
       const cache = await suite.open({ ttlMs: 10, staleMs: 20, staleIfErrorMs: 20 });
       await cache.set('k', 'old');
-      await sleep(45);
+      await pass(45);
       await expect(cache.getOrRebuild('k', failing)).rejects.toBe(boom);
     });
 
@@ -272,8 +281,8 @@ export function behaviour(suite: Suite) {
     async function nearExpiry(options = {}) {
       const cache = await suite.open({ earlyRefresh: true, ttlMs: 1600, ...options });
       // With a load of a quarter of the TTL, every call in the second half is elected.
-      await cache.getOrRebuild('k', () => sleep(400, 'old'));
-      await sleep(820);
+      await cache.getOrRebuild('k', () => pass(400, 'old'));
+      await pass(820);
       return cache;
     }
 
@@ -402,7 +411,7 @@ export function behaviour(suite: Suite) {
     test.each(Object.keys(scopes))('a load that began in a hold by %s is not stored after it', async (name) => {
       const cache = await suite.open({ tags: 't' });
       await scopes[name](cache, { holdMs: 300 });
-      await cache.getOrRebuild('k', () => sleep(320, 'uncommitted'));
+      await cache.getOrRebuild('k', () => pass(320, 'uncommitted'));
       expect(await cache.getOrRebuild('k', () => 'stored')).toBe('stored');
       expect(await cache.get('k')).toBe('stored');
     });
@@ -498,11 +507,11 @@ export function behaviour(suite: Suite) {
       const find = cache.wrap('find', (...args) => `${JSON.stringify(args)}#${++loads}`, { tags: (id) => `row:${id}` });
       expect([await find(1), await find('1'), await find(1, undefined)]).toEqual(['[1]#1', '["1"]#2', '[1]#1']);
       await find.invalidate(1);
-      expect([await find(1), await find('1')]).toEqual(['[1]#3', '["1"]#2']);
+      expect([await find(1), await find('1')]).toEqual(['[1]#3', '["1"]#4']);
       await cache.invalidateCall('find', '1');
-      expect(await find('1')).toBe('["1"]#4');
+      expect([await find('1'), await find(1)]).toEqual(['["1"]#5', '[1]#6']);
       await cache.invalidateTags('row:1');
-      expect(await find(1)).toBe('[1]#5');
+      expect(await find(1)).toBe('[1]#7');
       expect(() => cache.wrap('find', () => 'other code')).toThrow(/already wrapped/);
     });
 
@@ -520,14 +529,14 @@ export function behaviour(suite: Suite) {
 
     test('an argument with no stable form needs a key function', async () => {
       const cache = await suite.open();
-      const request = new URL('http://shop/a');
+      const request = new Request('/a');
       await expect(cache.wrap('a', (url) => url.pathname)(request)).rejects.toThrow(
-        /arguments\[0\] is an instance of URL.*`key`/,
+        /arguments\[0\] is an instance of Request.*`key`/,
       );
       const find = cache.wrap('b', (url) => url === request, { key: (url) => url.pathname });
       expect(await find(request)).toBe(true);
       await cache.invalidateCall('b', request);
-      expect(await find(new URL(request))).toBe(false);
+      expect(await find(new Request('/a'))).toBe(false);
       await expect(find({})).rejects.toThrow(/key function of "b" returned undefined/);
     });
   });

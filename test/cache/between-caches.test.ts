@@ -68,7 +68,7 @@ test("a slow reading of Redis's clock does not get an entry rebuilt before its t
   expect(value).toBe('stored');
 });
 
-test('a waiter sleeps until it is woken, and hardly polls', async () => {
+test('a waiter hardly polls', async () => {
   const [a, b] = await pair();
   const { loader, waiting } = await contend(a, b, never);
   await suite.server.call('config', 'resetstat');

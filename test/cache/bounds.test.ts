@@ -1,7 +1,7 @@
 // needs: redis
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { useCaches } from '../support/caches.js';
 
 const suite = useCaches();
@@ -26,7 +26,7 @@ test('memory stays within its bound over a million distinct keys', async () => {
   const { grown, bytes, entries } = JSON.parse(output);
   expect(entries).toBeGreaterThan(10_000);
   expect(bytes).toBeLessThanOrEqual(16e6);
-  expect(grown).toBeLessThan(2 * 16e6);
+  expect(grown).toBeLessThan(1.2 * 16e6);
 });
 
 test('the estimate of the heap is within 2x, for values that are read once or often', async () => {
@@ -52,6 +52,76 @@ test('the estimate of the heap is within 2x, for values that are read once or of
   expect(Object.entries(JSON.parse(output)).filter(([, ratio]) => ratio < 0.5 || ratio > 2)).toEqual([]);
 });
 
+test('a full memory tier takes at most 1.2 times maxBytes, whatever the text and wherever it came from', async () => {
+  const output = await script(`${HEAP}
+    const maxBytes = 4e6;
+    const cut = (text, length) => (text + '字').padEnd(20_000, 'x').slice(0, length);
+    const kinds = {
+      // The first rounds also pay for the code that V8 compiles.
+      warmUp: (id) => ['key:' + id, 'x'.repeat(2000), 'tag'],
+      chinese: (id) => ['key:' + id, String(id).padEnd(1500, '字')],
+      emoji: (id) => ['key:' + id, { title: (id + '😀').padEnd(1500, 'x') }],
+      wideKeys: (id) => [String(id).padEnd(400, '字'), 'x'.repeat(500), String(id).padEnd(200, 'я')],
+      slices: (id) => [cut('key:' + id, 40), cut(id, 1500), cut('tag:' + id, 40)],
+    };
+    const ratios = {};
+    const caches = [];
+    for (const [namespace, make] of Object.entries(kinds)) {
+      for (const [from, reads, shareValues] of [['loader', 1, false], ['redis', 1, false], ['redis', 3, false], ['redis', 1, true]]) {
+        const options = { redis: '${suite.server.url}', storeTimeoutMs: 10_000, memory: { maxBytes } };
+        const cache = createCache({ ...options, namespace, shareValues });
+        await cache.ready();
+        caches.push(cache);
+        async function read(id) {
+          const [key, value, tags] = make(id);
+          for (let count = 0; count < reads; count++) await cache.getOrRebuild(key, () => value, { tags });
+        }
+        const before = heap();
+        for (let id = 0; id < 2500; id += 100) await Promise.all(Array.from({ length: 100 }, (_, at) => read(id + at)));
+        if (namespace !== 'warmUp') ratios[[namespace, from, reads, shareValues]] = (heap() - before) / maxBytes;
+      }
+    }
+    await Promise.all(caches.map((cache) => cache.close()));
+    console.log(JSON.stringify(ratios));`);
+  expect(Object.entries(JSON.parse(output)).filter(([, ratio]) => ratio < 0.6 || ratio > 1.2)).toEqual([]);
+});
+
+test('the errors of 10,000 failed keys take little heap, and none after clear()', async () => {
+  const output = await script(`${HEAP}
+    const cache = createCache({ logger: false });
+    const fail = (id) => Promise.reject(Object.assign(new Error('down'), { body: Buffer.alloc(30_000, id).toString('latin1') }));
+    const before = heap();
+    for (let id = 0; id < 10_000; id++) await cache.getOrRebuild('key:' + id, () => fail(id)).catch(() => {});
+    // A WeakRef holds on to its target until the event loop turns.
+    await new Promise(setImmediate);
+    const kept = heap() - before;
+    await cache.clear();
+    console.log(JSON.stringify([kept, heap() - before, cache.stats().loads.failure]));`);
+  const [kept, afterClear, failures] = JSON.parse(output);
+  expect(failures).toBe(10_000);
+  expect(kept).toBeLessThan(16e6);
+  expect(afterClear).toBeLessThan(4e6);
+});
+
+test('holdMs on 70,000 keys stops the storing of those alone', async () => {
+  const cache = await suite.open({ redis: undefined });
+  await cache.invalidate(
+    Array.from({ length: 70_000 }, (_, id) => `held${id}`),
+    { holdMs: 60_000 },
+  );
+  const isStored = async (key) => (await cache.getOrRebuild(key, () => 1)) === (await cache.get(key));
+  const stored = (prefix) => Promise.all(Array.from({ length: 100 }, (_, at) => isStored(`${prefix}${at * 700}`)));
+  expect([await stored('held'), await stored('other')]).toEqual([Array(100).fill(false), Array(100).fill(true)]);
+});
+
+test('get() keeps what it read while other keys are being written', async () => {
+  await (await suite.open()).set('key', 'value');
+  const reader = await suite.open();
+  const reading = reader.get('key');
+  await Promise.all(Array.from({ length: 100 }, (_, id) => reader.invalidate(`other${id}`)));
+  expect([await reading, reader.stats().memory.entries]).toEqual(['value', 1]);
+});
+
 test("a shared hit goes on in its caller's async context, and keeps no caller's context alive", async () => {
   const output = await script(`
     import { AsyncLocalStorage } from 'node:async_hooks';
@@ -71,7 +141,7 @@ test("a shared hit goes on in its caller's async context, and keeps no caller's 
   expect(output).toBe('[[0,null],[1,null],[2,null],[3,null]] 4');
 });
 
-test('maxEntries evicts the least recently used', async () => {
+test('maxEntries evicts an entry that was not read again', async () => {
   const cache = await suite.open({ redis: undefined, memory: { maxEntries: 2 } });
   for (const key of ['a', 'b', 'a', 'c']) await cache.getOrRebuild(key, () => key);
   expect(await Promise.all(['a', 'b', 'c'].map((key) => cache.get(key)))).toEqual(['a', undefined, 'c']);
@@ -85,6 +155,36 @@ test('a hot key outlives any number of cold ones', async () => {
     await cache.set(`cold${i}`, i);
   }
   expect(loads).toBe(1);
+});
+
+/** Reads keys from a cache with room for 100, and gives the number of loads that each list of them took. */
+async function loadsOf(options, ...lists: string[][]) {
+  const cache = await suite.open({ redis: undefined, memory: { maxEntries: 100 }, ...options });
+  const loads = lists.map(() => 0);
+  for (const [at, keys] of lists.entries()) for (const key of keys) await cache.getOrRebuild(key, () => ++loads[at]);
+  return loads;
+}
+const keys = (prefix, length, times = 1) =>
+  Array.from({ length: length * times }, (_, at) => `${prefix}${at % length}`);
+
+test('a scan does not evict the keys in use', async () => {
+  expect(await loadsOf({}, keys('hot', 80, 3), keys('scan', 1000), keys('hot', 80))).toEqual([80, 1000, 0]);
+});
+
+test('keys that are no longer read make room for those that are', async () => {
+  const loads = await loadsOf({}, keys('old', 95, 5), keys('new', 80, 8), keys('new', 80));
+  expect(loads.at(-1)).toBe(0);
+});
+
+test('expired keys make room for values that are read once, long after they were set', async () => {
+  vi.useFakeTimers({ toFake: ['Date'] });
+  onTestFinished(vi.useRealTimers);
+  const cache = await suite.open({ redis: undefined, memory: { maxEntries: 100 } });
+  for (const key of [...keys('hot', 90, 3), ...keys('scan', 100)])
+    await cache.getOrRebuild(key, () => 1, { ttlMs: 60_000 });
+  vi.setSystemTime(Date.now() + 61_000);
+  for (const key of keys('once', 1000)) await cache.set(key, 1);
+  expect(await cache.get('once950')).toBe(1);
 });
 
 test.each([

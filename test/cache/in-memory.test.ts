@@ -1,4 +1,9 @@
 import { useCaches } from '../support/caches.js';
 import { behaviour } from './behaviour.js';
+import { nesting } from './nesting.js';
+import { ownErrors } from './own-errors.js';
 
-behaviour(useCaches('memory'));
+const suite = useCaches('memory');
+behaviour(suite);
+ownErrors(suite);
+nesting(suite);

@@ -1,5 +1,10 @@
 // needs: redis
 import { useCaches } from '../support/caches.js';
 import { behaviour } from './behaviour.js';
+import { nesting } from './nesting.js';
+import { ownErrors } from './own-errors.js';
 
-behaviour(useCaches('redis'));
+const suite = useCaches('redis');
+behaviour(suite);
+ownErrors(suite);
+nesting(suite);

@@ -202,7 +202,9 @@ describe('keys', () => {
             places.map(([at, { key, scope, isCall }], index) => {
               const options = { scope: scope === null ? 'shared' : () => scope, tags: key };
               const load = () => loader(index);
-              return isCall ? caches[at].wrap('a', load, options)(key) : caches[at].getOrRebuild(key, load, options);
+              return isCall
+                ? caches[at].wrap('a', load, { ...options, sameData: true })(key)
+                : caches[at].getOrRebuild(key, load, options);
             });
           await Promise.all(caches.map((cache) => cache.clear()));
           expect(await Promise.all(read((index) => index))).toEqual([...places.keys()]);

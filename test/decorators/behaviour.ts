@@ -4,9 +4,9 @@ import { IncomingMessage, ServerResponse } from 'node:http';
 import { Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { type Cache, createCache, Invalidates, SingleFlight, UsageError } from 'herdgate';
+import { type Cache, cachedMethod, createCache, InTransaction, Invalidates, SingleFlight, UsageError } from 'herdgate';
 import { createLocks, Locked, type Locks, LockTimeoutError } from 'herdgate/lock';
-import { afterEach, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 
 /** Another library's decorator, under either protocol. Its wrappers all have the same source text. */
 function traced(target, _property, descriptor) {
@@ -22,8 +22,10 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
   let cache: Cache;
   let locks: Locks;
   let runs: number;
+  let lines: string[];
   beforeEach(() => {
-    cache = createCache();
+    lines = [];
+    cache = createCache({ logger: { warn: (line) => lines.push(line) } });
     locks = createLocks();
     runs = 0;
   });
@@ -94,6 +96,90 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
       expect(await new Proxy(a, {}).unsafe()).toBe('a');
       expect([await a.safe(), await b.safe()]).toEqual(['a', 'b']);
       expect({ ...a }).toEqual({ tenant: 'a' });
+    });
+
+    test('a key that cannot see the instance does not let a second one in, and sameData does', async () => {
+      class Orders {
+        #tenant;
+        constructor(tenant) {
+          this.#tenant = tenant;
+        }
+        @SingleFlight({ cache, key: (id) => id })
+        async blind(_id) {
+          return this.#tenant;
+        }
+        @SingleFlight({ cache, sameData: true })
+        async countries() {
+          return ++runs;
+        }
+        @SingleFlight({
+          cache,
+          key(id) {
+            return [this.#tenant, id];
+          },
+        })
+        async find(_id) {
+          return `${this.#tenant}#${++runs}`;
+        }
+      }
+      const [a, b] = [new Orders('a'), new Orders('b')];
+      expect(await a.blind(1)).toBe('a');
+      await expect(b.blind(1)).rejects.toThrow(/second instance.*`key`.*`sameData: true`/);
+      expect([await a.countries(), await b.countries()]).toEqual([1, 1]);
+      expect([await a.find(1), await b.find(1), await new Orders('a').find(1)]).toEqual(['a#2', 'b#3', 'a#2']);
+      await cache.invalidateCall('Orders.find', 1);
+      expect([await a.find(1), await b.find(1)]).toEqual(['a#4', 'b#5']);
+    });
+
+    test('a key with a misspelt field caches nothing', async () => {
+      class Orders {
+        @SingleFlight({ cache, key: (req, page) => [req.user.id, page] })
+        async list(req, _page) {
+          return req.user.sub;
+        }
+      }
+      const orders = new Orders();
+      for (const sub of ['ann', 'bob']) expect(await orders.list({ user: { sub } }, 1)).toBe(sub);
+      expect(lines).toEqual([expect.stringMatching(/"Orders.list" is not cached.*\?\? null/)]);
+    });
+
+    test('in development, a class that is defined again replaces the old one and its results', async () => {
+      vi.stubEnv('NODE_ENV', 'development');
+      onTestFinished(() => void vi.unstubAllEnvs());
+      cache = createCache({ logger: false });
+      const evaluate = (text) => {
+        class Page {
+          @SingleFlight({ cache })
+          async title() {
+            return `${text}#${++runs}`;
+          }
+        }
+        return new Page();
+      };
+      expect(await evaluate('old').title()).toBe('old#1');
+      const page = evaluate('new');
+      expect([await page.title(), await page.title()]).toEqual(['new#2', 'new#2']);
+    });
+
+    test('it takes resultTags, storeIf and version, and cachedMethod refreshes, inspects and invalidates', async () => {
+      class Posts {
+        #site = 'blog';
+        @SingleFlight({ cache, version: 2, resultTags: (post) => `site:${post.site}`, storeIf: (post) => post.id > 0 })
+        async find(id) {
+          return { id, site: this.#site, run: ++runs };
+        }
+      }
+      const posts = new Posts();
+      const { refresh, inspect, invalidate } = cachedMethod(posts, 'find');
+      const run = async (id) => (await posts.find(id)).run;
+      expect([await run(1), await run(1), await run(0), await run(0)]).toEqual([1, 1, 2, 3]);
+      expect([(await refresh(1)).run, await run(1)]).toEqual([4, 4]);
+      expect(await inspect(1)).toMatchObject({ state: 'fresh', tags: ['site:blog'] });
+      await invalidate(1);
+      expect([(await inspect(1)).state, await run(1)]).toEqual(['missing', 5]);
+      await cache.invalidateTags('site:blog');
+      expect(await run(1)).toBe(6);
+      expect(() => cachedMethod(posts, 'fnid')).toThrow(/"fnid" is not a @SingleFlight method of Posts/);
     });
 
     test('a cache function is asked at each call, so instances and tenants can have caches of their own', async () => {
@@ -264,8 +350,42 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
     });
   });
 
+  test('the advice in the errors works', async () => {
+    const make = (name, key) => {
+      class Rows {
+        @SingleFlight({ cache, name, key })
+        async find(_id, _res) {
+          return `${name}#${++runs}`;
+        }
+      }
+      return new Rows();
+    };
+    make();
+    expect(() => make()).toThrow('each its own `name`');
+    const [users, orders] = [make('users'), make('orders')];
+    expect([await users.find.bind(users)(1), await orders.find(1), await users.find(1)]).toEqual([
+      'users#1',
+      'orders#2',
+      'users#1',
+    ]);
+
+    const handler = make('handler', (id) => id);
+    expect(await handler.find(1, new ServerResponse(new IncomingMessage(new Socket())))).toBe('handler#3');
+
+    class Writer {
+      @Invalidates({ cache, methods: { find: (id) => [id] } })
+      async wrongly(_id) {}
+      @Invalidates({ cache, calls: { users: (id) => [id] } })
+      async update(_id) {}
+    }
+    await expect(new Writer().wrongly(1)).rejects.toThrow('use `calls`');
+    await new Writer().update(1);
+    expect(await users.find(1)).toBe('users#4');
+    expect(() => SingleFlight(Writer.prototype, 'update', {})).toThrow('needs parentheses');
+  });
+
   describe('@Invalidates', () => {
-    test('removes methods, calls, tags and keys after a write succeeds, and nothing before or after a failure', async () => {
+    test('removes methods, calls, tags and keys after a write, and nothing before it or after an answer', async () => {
       const list = cache.wrap('list', () => ++runs);
       class Products {
         @SingleFlight({ cache })
@@ -292,13 +412,28 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
         await cache.getOrRebuild('count', () => ++runs),
       ];
       expect(await read()).toEqual([1, 2, 3, 4, 5]);
-      await expect(products.update(1, Promise.reject(new Error('refused')))).rejects.toThrow('refused');
+      await expect(products.update(1, Promise.reject({ status: 409 }))).rejects.toEqual({ status: 409 });
       const write = gate();
       const updating = products.update(1, write.opened);
       expect(await read()).toEqual([1, 2, 3, 4, 5]);
       write.open('saved');
       expect(await updating).toBe('saved');
       expect(await read()).toEqual([6, 2, 7, 8, 9]);
+      await expect(products.update('1', Promise.reject(new Error('no mail')))).rejects.toThrow('no mail');
+      expect(await read()).toEqual([10, 2, 11, 12, 13]);
+    });
+
+    test('says so when a name or a tag cannot be what was meant', async () => {
+      cache.wrap('catalogue', () => 1);
+      class Products {
+        @Invalidates({ cache, calls: { catalouge: () => [], remote: () => [] }, tags: (row) => `product:${row.id}` })
+        async update(_row) {}
+      }
+      await new Products().update({ sku: 7 });
+      expect(lines).toEqual([
+        expect.stringContaining('Did you mean "catalogue"?'),
+        expect.stringMatching(/Products.update may remove nothing: one of its tags holds undefined/),
+      ]);
     });
 
     test("keeps to the instance's key and the caller's scope, and can hold the key", async () => {
@@ -350,7 +485,7 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
 
     test('a write that succeeded does not fail because Redis is down', async () => {
       const server = await startRedis();
-      const shared = createCache({ redis: server.url, namespace: 'shop' });
+      const shared = createCache({ redis: server.url, namespace: 'shop', logger: false });
       onTestFinished(() => shared.close());
       class Products {
         @SingleFlight({ cache: shared })
@@ -366,6 +501,37 @@ export function behaviour({ gate, gatedLoader, startRedis }) {
       const products = new Products();
       expect([await products.find(), await products.update(), await products.find()]).toEqual([1, 'saved', 2]);
     });
+  });
+
+  test('@InTransaction commits, then invalidates, then releases, and shares nothing meanwhile', async () => {
+    const [written, commit] = [gate(), gate()];
+    const row = { committed: 1, pending: undefined };
+    class Prices {
+      @SingleFlight({ cache })
+      async find(sees = 'committed') {
+        return row[sees];
+      }
+      @Locked({ locks, key: 'price' })
+      @Invalidates({ methods: { find: () => [] } })
+      async set(price) {
+        row.pending = price;
+      }
+      @InTransaction()
+      async update(price) {
+        await this.set(price);
+        written.open(await this.find('pending'));
+        await commit.opened;
+        Object.assign(row, { committed: price, pending: undefined });
+      }
+    }
+    const prices = new Prices();
+    const updating = prices.update(2);
+    expect([await written.opened, await prices.find(), await locks.tryAcquire('price')]).toEqual([2, 1, null]);
+    const next = locks.withLock('price', () => cache.getOrRebuild('unlocked', () => prices.find()));
+    commit.open();
+    await updating;
+    expect([await next, await prices.find(), await prices.find('pending')]).toEqual([2, 2, undefined]);
+    expect(() => InTransaction(Prices.prototype)).toThrow('@InTransaction()');
   });
 
   describe('@Locked', () => {

@@ -1,12 +1,14 @@
 // Only type-checked, under both decorator protocols.
 import { applyDecorators, Header } from '@nestjs/common';
-import { type Cache, Invalidates, SingleFlight } from 'herdgate';
+import { type Cache, cachedMethod, Invalidates, SingleFlight, type SingleFlightOptions } from 'herdgate';
 import { type Lease, Locked, type Locks } from 'herdgate/lock';
 import * as nest from 'herdgate/nestjs';
 import { type Observable, of } from 'rxjs';
 
 declare const cache: Cache;
 declare const locks: Locks;
+
+const SHARED: SingleFlightOptions = { cache, key: (id) => id };
 
 export class Products {
   readonly tenant = 'a';
@@ -31,6 +33,22 @@ export class Products {
   @Invalidates({ methods: { find: (id) => [id] } })
   static async update(_id: number, _lease?: Lease): Promise<void> {}
 
+  // @ts-expect-error: the field is called sub
+  @SingleFlight({ cache, key: (request) => request.user.id })
+  // @ts-expect-error: the same in Nest
+  @nest.SingleFlight({ tags: (request) => request.user.id })
+  // @ts-expect-error: the same for a write
+  @Invalidates({ methods: { find: (request) => [request.user.id] } })
+  // @ts-expect-error: the same for a write in Nest
+  @nest.Invalidates({ keys: (request) => request.user.id })
+  @SingleFlight({ cache, key: (request, page) => [request.user.sub, page?.toFixed()] })
+  async orders(_request: { user: { sub: string } }, _page?: number): Promise<void> {}
+
+  @SingleFlight(SHARED)
+  withOptionsDeclaredApart(id: number): Promise<string> {
+    return this.find(id);
+  }
+
   // @ts-expect-error: its caller would take the promise for a boolean
   @SingleFlight({ cache })
   isAllowed(): boolean {
@@ -52,3 +70,24 @@ export class Products {
 }
 
 export const combined = applyDecorators(nest.SingleFlight({ ttlMs: 1000 }), Header('a', 'b'));
+
+export const refreshed: Promise<string> = cachedMethod(new Products(), 'find').refresh(7);
+// @ts-expect-error: the id is a number
+cachedMethod(new Products(), 'find').inspect('7');
+
+const findRow = cache.wrapMany(
+  'row',
+  async (ids: number[]) => new Map(ids.map((id) => [id, id ? { id } : new Error()])),
+  {
+    tags: (id) => id.toFixed(),
+    resultTags: (row) => row?.id.toFixed(),
+  },
+);
+export const rows: Promise<{ id: number } | undefined>[] = [1, 2].map(findRow);
+
+const page = cache.wrap('page', (category: string, n: number) => category + n, {
+  tags: (category) => category,
+  key: () => 1,
+  fallback: () => null,
+});
+export const first: Promise<string | null> = page('a', 1);

@@ -6,7 +6,17 @@ import { startPostgres } from '../support/postgres.js';
 import { startRedis } from '../support/redis.js';
 
 async function expectSale(units: number, ...args: string[]) {
-  const command = ['run', '--silent', 'example:flash-sale', '--', '--units', `${units}`, ...args];
+  const command = [
+    'run',
+    '--silent',
+    'example:flash-sale',
+    '--',
+    '--only',
+    'strategies',
+    '--units',
+    `${units}`,
+    ...args,
+  ];
   const { stdout } = await promisify(execFile)('npm', command);
   const rows = [...stdout.matchAll(/^([a-z ]+?) +(\d+) +(\d+) +(\d+) +[1-9]\d*$/gm)];
   const { 'no lock': unguarded, ...guarded } = Object.fromEntries(

@@ -60,7 +60,15 @@ test('frontCache reuses no response that http-cache-tests forbids reusing', { ti
     .map(({ id }) => `${id}: ${results[id][1]}`);
   if (process.env.SHOW_SCORE) {
     for (const [name, tests] of Object.entries({ plain, marked })) {
-      console.log(name, 'required', score(ofKind(tests, 'required')), 'optimal', score(ofKind(tests, 'optimal')));
+      console.log(
+        name,
+        'required',
+        score(ofKind(tests, 'required')),
+        'optimal',
+        score(ofKind(tests, 'optimal')),
+        'check',
+        score(ofKind(tests, 'check')),
+      );
     }
     console.log(failures.join('\n'));
   }
@@ -69,6 +77,7 @@ test('frontCache reuses no response that http-cache-tests forbids reusing', { ti
   const declined =
     /does not come from cache|should have been conditional|status is 502, not 200|status is 200, not 206/;
   expect(failures.filter((failure) => !declined.test(failure))).toEqual([]);
+  expect([results['marked:stale-sie-close'], results['marked:stale-sie-503']]).toEqual([true, true]);
   const reused = marked.filter(({ id, requests }) => {
     return results[id] === true && requests.some((each) => each.expected_type === 'cached');
   });

@@ -67,7 +67,7 @@ describe.each([
     ['ends with nothing', (res) => res.end()],
     ['fails', (res) => res.fail(new Error('aborted'))],
   ])('if it %s once its client has left, one waiter takes over', async (_name, after) => {
-    const { herd } = await route(1, { fallback: () => ({ body: 'fallback' }) }, { leaseMs: 500 });
+    const { herd } = await route(1, { fallback: () => ({ body: 'fallback' }), loadTimeoutMs: 2000 });
     const { res, leave, bodies } = await herd();
     await leave();
     after(res);
@@ -82,12 +82,12 @@ describe.each([
     for (const body of await bodies()) expect(body).toMatch(/^run/);
   });
 
-  test("a leader's error is its own, and each waiter runs the handler", async () => {
+  test("a leader's error is its own, and one waiter takes over", async () => {
     const { herd } = await route(1);
     const { res, leader, bodies } = await herd();
     res.fail(new Error('secret'));
     expect((await leader).status).toBe(500);
-    expect(await bodies()).toEqual(['run 2', 'run 3', 'run 4']);
+    expect(await bodies()).toEqual(['run 2', 'run 2', 'run 2']);
   });
 
   test('an error that the error handler answers with a 200 is not shared either', async () => {
@@ -96,7 +96,7 @@ describe.each([
     const { res, leader, bodies } = await herd();
     res.fail(new Error('secret'));
     expect((await leader).body).toBe('{"error":"secret"}');
-    expect(await bodies()).toEqual(['run 2', 'run 3', 'run 4']);
+    expect(await bodies()).toEqual(['run 2', 'run 2', 'run 2']);
   });
 
   test.each([

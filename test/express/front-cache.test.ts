@@ -72,6 +72,10 @@ test.each([
   ['public, max-age=60', { staleIfErrorMs: 60_000 }, 200],
   ['public, max-age=60, must-revalidate', { staleIfErrorMs: 60_000 }, 500],
   ['public, max-age=60', {}, 500],
+  ['public, max-age=60, stale-if-error=60', {}, 200],
+  ['public, max-age=60, stale-if-error=0', { staleIfErrorMs: 60_000 }, 500],
+  ['public, max-age=60, stale-if-error=60, must-revalidate', {}, 500],
+  ['public, s-maxage=60, stale-if-error=60', {}, 500],
 ])('a failure after %s expired, with %o, is a %d', async (control, options, status) => {
   const { ask, cache, state } = await site(options, undefined, { staleIfErrorMs: 60_000 });
   await ask(withControl(control));

@@ -96,10 +96,15 @@ test.each([
   let asked = 0;
   const property = fc.asyncProperty(scenario, async (each) => {
     const path = `/${scenarios.push(each) - 1}`;
+    let failures = 0;
     for (const wave of each.waves) {
       const send = async (get) =>
         (await Promise.all(wave.map(({ method, headers }) => get(path, headers, { method })))).map(comparable);
-      expect(await send(cached)).toEqual(await send(plain));
+      const [got, wanted] = [await send(cached), await send(plain)];
+      // After three failures in a row the key backs off.
+      const backsOff = (reply) => reply.status === 503 && failures >= 3;
+      failures += wanted.filter(({ status }) => status === 500).length;
+      expect(got).toEqual(wanted.map((reply, at) => (backsOff(got[at]) ? got[at] : reply)));
       asked += wave.length;
     }
   });

@@ -96,7 +96,7 @@ describe.each(versions)('%s', (_, express) => {
     expect(await ask('/', { range: 'bytes=0-5' })).toMatchObject({ status: 206, body: whole.slice(0, 6) });
     const { bytes, headers } = await ask('/');
     expect(bytes.length).toBe(whole.length);
-    expect(await ask('/', { range: 'bytes=-4', 'if-range': headers.etag })).toMatchObject({
+    expect(await ask('/', { range: 'bytes=-4', 'if-range': headers['last-modified'] })).toMatchObject({
       status: 206,
       body: whole.slice(-4),
       headers: { 'content-range': `bytes ${whole.length - 4}-${whole.length - 1}/${whole.length}` },
@@ -295,6 +295,8 @@ test('wrong options are refused with the fix', async () => {
   expect(() => singleFlight({ cache, scope: 'shared', ttl: 5 })).toThrow(/Did you mean ttlMs/);
   expect(() => singleFlight({ cache, scope: 'shared', maxBodyBytes: 1e9 })).toThrow(/maxBodyBytes/);
   expect(() => singleFlight({ cache: createCache({ ttlMs: () => 1 }), scope: 'shared' })).toThrow(/ttlMs is required/);
+  expect(() => singleFlight({ cache, scope: 'shared', resultTags: () => [] })).toThrow(/Cache-Tag/);
+  expect(() => singleFlight({ cache, scope: 'shared', ignoreQuery: ['a,b'] })).toThrow(/list of parameter names/);
   expect(() => frontCache({ cache })).toThrow(/app must be a function/);
   await expect(purge(cache, 'products')).rejects.toThrow(/must begin with \//);
 });

@@ -1,12 +1,16 @@
 // Connects to each kind of Redis. When its input ends, it reads once more, closes, and has nothing left to do.
 import { text } from 'node:stream/consumers';
 import { createCache } from 'herdgate';
-import { Cluster, Redis } from 'ioredis';
+import { connect, disconnect } from '../support/clients.js';
 import { until } from '../support/server.js';
 import { isHealthy } from './health.js';
 
 const { url, seeds, sentinel } = JSON.parse(process.argv[2]);
-const clients = [new Cluster(seeds), new Redis(sentinel)].map((client) => client.on('error', () => {}));
+const clients = await Promise.all(
+  ['ioredis', 'redis'].flatMap((library) =>
+    [{ url }, { seeds }, sentinel].map((target) => connect(target, { library })),
+  ),
+);
 const caches = [url, ...clients].map((redis) => createCache({ redis, namespace: 'closing' }));
 await until(() => Promise.all(caches.map((cache) => cache.ready())).then(() => caches.every(isHealthy)));
 console.log('ready');
@@ -17,4 +21,4 @@ await Promise.all(caches.map((cache) => cache.getOrRebuild('k', () => 1)));
 await until(() => caches.every((cache) => cache.stats().redis.subscriber === 'down'));
 await new Promise((resolve) => setTimeout(resolve, 200));
 await Promise.all(caches.map((cache) => cache.close()));
-for (const client of clients) client.disconnect();
+await Promise.all(clients.map(disconnect));

@@ -10,7 +10,9 @@ import slotOf from 'cluster-key-slot';
 import { createCache } from 'herdgate';
 import * as ioredis6 from 'ioredis';
 import * as ioredis5 from 'ioredis5';
+import { RESP_TYPES } from 'redis';
 import { afterAll, beforeAll, describe, type TestContext, test, vi } from 'vitest';
+import { connect, disconnect } from '../support/clients.js';
 import { gatedLoader } from '../support/gate.js';
 import { startProxy } from '../support/proxy.js';
 import { startCluster, startRedis, startSentinel } from '../support/redis.js';
@@ -62,17 +64,17 @@ function open({ onTestFinished }: TestContext, redis, options = {}) {
   const cache = createCache({ redis, namespace: 'app', jitter: 0, earlyRefresh: false, ...PATIENT, ...options });
   onTestFinished(async () => {
     await cache.close();
-    redis.disconnect?.();
+    await disconnect(redis);
   });
   return cache;
 }
 
 /** Runs every script and every kind of notice between two caches. */
-async function round(context: TestContext, connect: () => unknown, hasPubSub = true) {
+async function round(context: TestContext, create: () => unknown, hasPubSub = true) {
   const { expect } = context;
   // With pub/sub, only a notice can remove a memory copy in time.
-  const options = { namespace: `app${namespaces++}`, outageTtlMs: hasPubSub ? 60_000 : 100 };
-  const [a, b] = [open(context, connect(), options), open(context, connect(), options)];
+  const options = { namespace: `app${namespaces++}`, outageTtlMs: hasPubSub ? 60_000 : 1000 };
+  const [a, b] = [open(context, await create(), options), open(context, await create(), options)];
   const keys = Array.from({ length: 30 }, (_, index) => `{odd} key:${index}`);
   const tagged = { tags: ['tag'] };
 
@@ -169,7 +171,47 @@ describe.for([
   });
 });
 
+describe.for(['redis', 'redis5'])('node-redis from %s', (library) => {
+  const reach = (target) => () => connect(target, { library, wait: false });
+  const typeMapping = { [RESP_TYPES.BLOB_STRING]: Buffer, [RESP_TYPES.NUMBER]: String };
+
+  test.concurrent.for([
+    {},
+    { RESP: 2, keyPrefix: 'prefix:', database: 3, disableOfflineQueue: true },
+    { RESP: 3, clientSideCache: {}, commandOptions: { typeMapping, asap: true } },
+    { username: 'minimal', password: 'secret' },
+  ])('standalone, %j', (options, context) => round(context, reach({ port: server.port, ...options })));
+
+  test.concurrent.for([
+    {},
+    { keyPrefix: 'prefix:', useReplicas: true, minimizeConnections: true, commandOptions: { typeMapping } },
+  ])('Cluster, %j', (options, context) => round(context, reach({ seeds: cluster.seeds, ...options })));
+
+  test.concurrent('Sentinel', (context) =>
+    round(context, reach({ ...group.options, keyPrefix: 'prefix:', replicaPoolSize: 1 })));
+
+  test.concurrent('TLS', (context) =>
+    round(context, reach({ url: `rediss://${host}:${tlsPort}`, socket: { ca: readFileSync(cert) } })));
+
+  test.concurrent('an ACL user without pub/sub', (context) =>
+    round(context, reach({ port: server.port, username: 'no-pub-sub', password: 'secret' }), false));
+});
+
 describe.concurrent('any client', () => {
+  test.for(['standalone', 'Cluster'])('shares entries with one of the other library: %s', (kind, context) => {
+    const target = kind === 'Cluster' ? { seeds: cluster.seeds } : { url: `${server.url}/4` };
+    const libraries = ['ioredis', 'redis'];
+    return round(context, () => connect({ ...target, keyPrefix: 'both:' }, { library: libraries.pop() }));
+  });
+
+  test.for(['REDISS', 'Rediss', 'valkeys', 'VALKEYS'])('a %s:// URL speaks TLS', async (scheme, context) => {
+    const cache = open(context, `${scheme}://:secret@${host}:${tlsPort}`, { storeTimeoutMs: 250 });
+    await context.expect(cache.ready()).rejects.toThrow(/self.signed certificate/);
+  });
+
+  test('a valkey:// URL for the minimal ACL user', (context) =>
+    round(context, () => `Valkey://minimal:secret@${host}:${server.port}`));
+
   test('a URL with a user and a database', (context) =>
     round(context, () => `redis://default@${host}:${server.port}/5`));
 

@@ -20,6 +20,7 @@ describe.concurrent('an outage', () => {
     context.expect(waitedMs).toBeGreaterThan(100);
     context.expect(waitedMs).toBeLessThan(2000);
     context.expect(await Promise.race([cache.getOrRebuild('later', () => 2), sleep(100, 'waited')])).toBe(2);
+    await until(() => links.includes('commands down'));
     server.thaw();
     await until(() => isHealthy(cache));
     context.expect(links.filter((link) => link.startsWith('commands'))).toEqual(['commands down', 'commands up']);
@@ -47,6 +48,20 @@ describe.concurrent('an outage', () => {
     context.expect(await waiting).toBe('own');
     slow.finish('slow');
     context.expect(await held).toBe('slow');
+  });
+
+  test('that fails two claims of a key at once starts one load', async (context) => {
+    const { open, makeReadOnly } = await startScene(context);
+    const { cache } = await open(PATIENT);
+    await makeReadOnly();
+    const loads = { running: 0, most: 0 };
+    const load = async () => {
+      loads.most = Math.max(loads.most, ++loads.running);
+      await sleep(20);
+      return loads.running--;
+    };
+    await Promise.all([cache.refresh('k', load), cache.refresh('k', load)]);
+    context.expect(loads.most).toBe(1);
   });
 
   test('leaves no lease from a claim that Redis ran too late', async (context) => {

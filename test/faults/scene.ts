@@ -1,12 +1,14 @@
 import { type CacheOptions, createCache } from 'herdgate';
-import type { RedisOptions } from 'ioredis';
 import type { TestContext } from 'vitest';
+import { connect, disconnect } from '../support/clients.js';
 import { type ProxiedConnection, startProxy } from '../support/proxy.js';
 import { startRedis } from '../support/redis.js';
 import { until } from '../support/server.js';
 import { isHealthy } from './health.js';
 
 export const isSubscriber = ({ opening }: ProxiedConnection) => /\r\nsubscribe\r\n/i.test(opening);
+
+type ClientOptions = { port?: number; lazyConnect?: boolean };
 
 /** For tests of an ordering, in which a held connection must not count as an outage. */
 export const PATIENT = { storeTimeoutMs: 20_000 };
@@ -22,15 +24,19 @@ export async function startScene({ onTestFinished }: TestContext, config: string
   const server = await startRedis(config);
   onTestFinished(() => server.stop());
 
-  async function create(options: CacheOptions = {}, client: RedisOptions | 'url' = {}) {
+  async function create(options: CacheOptions = {}, client: ClientOptions | 'url' = {}) {
     const proxy = await startProxy(server.port);
-    const redis = client === 'url' ? `redis://127.0.0.1:${proxy.port}` : server.client({ port: proxy.port, ...client });
+    const redis =
+      client === 'url'
+        ? `redis://127.0.0.1:${proxy.port}`
+        : await connect({ port: proxy.port, ...client }, { wait: false });
     const cache = createCache({ redis, namespace: 'app', jitter: 0, earlyRefresh: false, ...options });
     const links: string[] = [];
     cache.on('link', ({ part, state }) => links.push(`${part} ${state}`));
     onTestFinished(async () => {
       proxy.heal();
       await cache.close();
+      await disconnect(redis);
       await proxy.stop();
     });
     const connections = () => [...proxy.connections];
@@ -55,7 +61,7 @@ export async function startScene({ onTestFinished }: TestContext, config: string
     };
   }
 
-  async function open(options?: CacheOptions, client?: RedisOptions | 'url') {
+  async function open(options?: CacheOptions, client?: ClientOptions | 'url') {
     const node = await create(options, client);
     await until(async () => {
       await node.cache.ready();

@@ -1,16 +1,16 @@
 // One app process. It runs a cache for each scenario that asks, on a client with default options.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createCache } from 'herdgate';
+import { connect, disconnect } from '../support/clients.js';
 import { until } from '../support/server.js';
 import { serve } from '../support/worker.js';
 import { isHealthy } from './health.js';
 
-const { Cluster, Redis } = await import(process.env.CLIENT);
 const KEYS = 12;
 const apps = new Map();
 
-async function start(name: string, { seeds, options }) {
-  const redis = (seeds ? new Cluster(seeds) : new Redis(options)).on('error', () => {});
+async function start(name: string, target) {
+  const redis = await connect(target, { library: process.env.CLIENT, wait: false });
   const cache = createCache({ redis, namespace: name, ttlMs: 200 });
   const report = { reads: 0, slowestMs: 0, problems: [] as string[] };
   const loading = new Set<string>();
@@ -59,7 +59,7 @@ serve({
     clearInterval(timer);
     await Promise.all(reading);
     await cache.close();
-    redis.disconnect();
+    await disconnect(redis);
     return report;
   },
 });

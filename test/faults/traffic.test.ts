@@ -1,8 +1,10 @@
 // needs: redis
-// Three processes read expiring keys while Redis fails in each way. An unhandled rejection would end a process.
+// Four processes, each on another client, read expiring keys while Redis fails in each way.
+// An unhandled rejection would end a process.
 import { setTimeout as sleep } from 'node:timers/promises';
 import slotOf from 'cluster-key-slot';
 import { afterAll, beforeAll, type TestContext, test } from 'vitest';
+import { started } from '../redis/links.js';
 import { startProxy } from '../support/proxy.js';
 import { type RedisServer, startCluster, startRedis, startSentinel } from '../support/redis.js';
 import { until } from '../support/server.js';
@@ -14,12 +16,12 @@ let scenarios = 0;
 beforeAll(async () => {
   const file = new URL('traffic-worker.ts', import.meta.url);
   workers = await Promise.all(
-    ['ioredis', 'ioredis', 'ioredis5'].map((CLIENT) => startWorker(file, { env: { CLIENT } })),
+    ['ioredis', 'ioredis5', 'redis', 'redis5'].map((CLIENT) => startWorker(file, { env: { CLIENT } })),
   );
 });
 afterAll(() => Promise.all(workers.map((worker) => worker.kill())));
 
-const at = (port: number) => ({ options: { host: '127.0.0.1', port } });
+const at = (port: number) => ({ port });
 
 async function startTraffic({ expect }: TestContext, target: object) {
   const name = `app${scenarios++}`;
@@ -70,12 +72,6 @@ async function startTraffic({ expect }: TestContext, target: object) {
   };
 }
 
-async function started<Server extends { stop(): unknown }>(context: TestContext, starting: Promise<Server>) {
-  const server = await starting;
-  context.onTestFinished(async () => void (await server.stop()));
-  return server;
-}
-
 test.concurrent.for([
   { fault: 'frozen', fail: (s) => s.master.freeze() },
   { fault: 'killed', fail: (s) => s.master.kill() },
@@ -83,7 +79,7 @@ test.concurrent.for([
   const group = await started(context, startSentinel());
   // Long enough for a client that reconnects to be sent to the dead master again.
   await group.sentinel.call('sentinel', 'set', 'main', 'down-after-milliseconds', 3500);
-  const traffic = await startTraffic(context, { options: group.options });
+  const traffic = await startTraffic(context, group.options);
   await fail(group);
   await traffic.degrades();
   const master = () => group.sentinel.call('sentinel', 'get-master-addr-by-name', 'main');

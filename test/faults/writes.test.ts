@@ -70,7 +70,8 @@ describe.concurrent('a write that Redis did not confirm', () => {
     context.expect(writer.cache.stats().redis.unconfirmedWrites).toBe(1);
     writer.proxy.heal();
     await context.expect.poll(() => other.cache.get('k0')).toBeUndefined();
-    context.expect(await other.cache.get('bystander')).toBeUndefined();
+    await until(() => isHealthy(writer.cache));
+    await context.expect.poll(() => other.cache.get('bystander')).toBeUndefined();
   });
 
   test('is delivered by close(), if Redis is back by then', async (context) => {

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { LockLostError } from 'herdgate/lock';
 import { test } from 'vitest';
-import type { Rig } from './contract-rig.js';
+import { type Rig, testIf } from './contract-rig.js';
 
 export function faultCases(rig: Rig) {
   const { isAcquire = () => true, isRelease = () => true } = rig.spec;
@@ -36,6 +36,19 @@ export function faultCases(rig: Rig) {
     expect(result).toBe('result');
     expect(await other.tryAcquire('k')).toBeNull();
     await lease.release();
+  });
+
+  testIf(rig.has('detach'))('a lost reply to resume leaves the lock with its caller, or free', async (context) => {
+    const [other] = rig.rivals(context);
+    const { locks, proxies } = await rig.proxied(context, { namespace: other.namespace });
+    const token = await other.withLock('k', (lease) => lease.detach());
+    const isResume = (request: string) => request.includes('\ntransfer|') || isAcquire(request);
+    const lost = Promise.all(proxies.map((proxy) => proxy.loseReplyTo(isResume)));
+    const outcome = await locks.resume(token).catch((error) => error);
+    await lost;
+    if (outcome instanceof Error) context.expect(outcome).toMatchObject({ code: 'STORE_UNAVAILABLE' });
+    else context.expect(await other.tryAcquire('k').finally(() => outcome.release())).toBeNull();
+    await rig.untilFree(other, 'k');
   });
 
   test('a holder that is cut off is aborted before anyone else enters, and recovers', async (context) => {

@@ -3,10 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { LockTimeoutError } from 'herdgate/lock';
 import { test } from 'vitest';
 import { gate } from '../support/gate.js';
-import type { Rig } from './contract-rig.js';
-
-/** A case that does not apply to a store is left out, so that a skipped test always means something. */
-const testIf = (applies: boolean) => (applies ? test : () => {});
+import { type Rig, testIf } from './contract-rig.js';
 
 export function kindCases(rig: Rig) {
   const shared = testIf(rig.has('shared'));
@@ -47,6 +44,14 @@ export function kindCases(rig: Rig) {
     names.push('ключ', '🔒', '🔑', 'e', 'é', `${long}a`, `${long}b`);
     const leases = await Promise.all(names.map((name) => a.acquire(name)));
     context.expect(await Promise.all(names.map((name) => b.tryAcquire(name)))).toEqual(names.map(() => null));
+    await Promise.all(leases.map((lease) => lease.release()));
+  });
+
+  test('many names of the largest size are taken at once', async (context) => {
+    const [a] = rig.rivals(context);
+    const names = Array.from({ length: 40 }, (_, at) => `${at}`.padEnd(8192, '\0'));
+    const leases = await Promise.all(names.map((name) => a.tryAcquire(name)));
+    context.expect(leases).not.toContain(null);
     await Promise.all(leases.map((lease) => lease.release()));
   });
 

@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { createLocks, type LockStore, type Locks, type LocksOptions } from 'herdgate/lock';
-import type { TestContext } from 'vitest';
+import { type TestContext, test } from 'vitest';
 import { startProxy } from '../support/proxy.js';
+import { importRelease } from '../support/release.js';
 import { until } from '../support/server.js';
 import { startWorker } from '../support/worker.js';
 
@@ -22,17 +23,25 @@ export interface OpenedStore {
 }
 
 export interface StoreSpec {
-  /** A module that exports `open`. Workers import it too, so it must not import vitest. */
+  /**
+   * A module that exports `open`. Workers import it too, so it must not import vitest. If the release has the store,
+   * it also exports `entry`, the store's path under `src`, and `open` takes that module as its third argument.
+   */
   opener: URL;
   start(): Promise<Address & { stop(): unknown }>;
   /** The lease in the cases that wait for one to run out. Default 1500. */
   shortLeaseMs?: number;
   /** What the store lacks. `proxy`: its client finds the servers by itself. `shared`: readers and semaphores. */
-  lacks?: ('processes' | 'proxy' | 'shared' | 'fences' | 'order')[];
+  lacks?: ('processes' | 'proxy' | 'shared' | 'fences' | 'order' | 'detach' | 'release')[];
+  /** The period in the cases of `everyMs`. Default 2400. */
+  everyMs?: number;
   /** Recognise the request whose reply is to be lost, from its bytes as latin1. Default: the next request. */
   isAcquire?(request: string): boolean;
   isRelease?(request: string): boolean;
 }
+
+/** A case that does not apply to a store is left out, so that a skipped test always means something. */
+export const testIf = (applies: boolean) => (applies ? test : () => {});
 
 export function createRig(spec: StoreSpec) {
   let servers: Awaited<ReturnType<StoreSpec['start']>>;
@@ -70,7 +79,7 @@ export function createRig(spec: StoreSpec) {
     rivals({ onTestFinished }: TestContext, options: LocksOptions = {}) {
       const namespace = options.namespace ?? randomUUID();
       const rivals = shared.map(({ opened }) =>
-        createLocks({ store: opened.store, waitMs: 30_000, ...options, namespace }),
+        createLocks({ store: opened.store, waitMs: 30_000, logger: false, ...options, namespace }),
       );
       const observer = createLocks({ store: shared[0].opened.store, namespace });
       const keys = new Set<string>();
@@ -91,7 +100,20 @@ export function createRig(spec: StoreSpec) {
     /** Locks on a store of their own, closed after the test. */
     async open({ onTestFinished }: TestContext, options: LocksOptions = {}, ports?: number[]) {
       const opened = await openStore(options.leaseMs ?? 30_000, ports);
-      const locks = createLocks({ store: opened.store, waitMs: 30_000, ...options });
+      const locks = createLocks({ store: opened.store, waitMs: 30_000, logger: false, ...options });
+      onTestFinished(async () => {
+        await locks.close({ graceMs: 0 });
+        await opened.close?.();
+      });
+      return locks;
+    },
+
+    /** Locks of the released version, on a store of that version. */
+    async released({ onTestFinished }: TestContext, options: LocksOptions) {
+      const { open, entry } = await import(spec.opener.href);
+      const opened = await open(address(), 30_000, await importRelease(entry));
+      const release = await importRelease('rebuild-lock/index');
+      const locks: Locks = release.createLocks({ store: opened.store, waitMs: 30_000, ...options });
       onTestFinished(async () => {
         await locks.close({ graceMs: 0 });
         await opened.close?.();

@@ -14,7 +14,7 @@ serve({
     await locks?.close();
     await opened?.close?.();
     opened = await (await import(opener)).open(address, options.leaseMs ?? 30_000);
-    locks = createLocks({ store: opened.store, waitMs: 30_000, ...options });
+    locks = createLocks({ store: opened.store, waitMs: 30_000, logger: false, ...options });
     await locks.withLock(`warm-up:${process.pid}`, () => {});
   },
 

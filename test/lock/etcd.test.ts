@@ -1,12 +1,15 @@
 // needs: etcd
-import { randomUUID } from 'node:crypto';
+
+import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
+import { rmSync, writeFileSync } from 'node:fs';
 import { Etcd3 } from 'etcd3';
 import { createLocks, LockLostError } from 'herdgate/lock';
 import { etcdStore } from 'herdgate/lock/etcd';
 import { describe, type TestContext, test } from 'vitest';
 import { startEtcd, startEtcdCluster } from '../support/etcd.js';
 import { startProxy } from '../support/proxy.js';
+import { tempDir } from '../support/server.js';
 import { lockContract } from './contract.js';
 import { failoverCase, restartCase, sessionCases } from './zookeeper-etcd-cases.js';
 
@@ -20,6 +23,8 @@ const rig = lockContract('etcd', {
     return { ports: [server.port], stop: server.stop };
   },
   shortLeaseMs: 3000,
+  everyMs: 4000,
+  lacks: ['detach'],
   isAcquire: touchesLock,
   isRelease: touchesLock,
 });
@@ -124,8 +129,17 @@ describe.concurrent('etcd', () => {
     context.expect([await ttl(run.value), await ttl(await leaseOfRecord())]).toEqual([0, 100]);
   });
 
-  test('with access control, the prefix is all that a user needs', async ({ expect, onTestFinished }) => {
-    const guarded = await startEtcd();
+  test('with access control, the prefix is all that a user needs, and a voided JWT is replaced', async ({
+    expect,
+    onTestFinished,
+  }) => {
+    const dir = tempDir('jwt');
+    onTestFinished(() => rmSync(dir, { recursive: true }));
+    const { publicKey, privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
+    writeFileSync(`${dir}/public`, publicKey.export({ type: 'spki', format: 'pem' }));
+    writeFileSync(`${dir}/private`, privateKey.export({ type: 'pkcs1', format: 'pem' }));
+    const jwt = `jwt,pub-key=${dir}/public,priv-key=${dir}/private,sign-method=RS256`;
+    const guarded = await startEtcd({ flags: { 'auth-token': jwt, 'bcrypt-cost': '4' } });
     onTestFinished(() => guarded.stop());
     const admin = new Etcd3({ hosts: guarded.url });
     await admin.role('root').create();
@@ -147,10 +161,22 @@ describe.concurrent('etcd', () => {
     const locks = open('right');
     const lease = await locks.acquire('k', { leaseMs: 10_000 });
     await expect.poll(() => locks.stats().renewals).toBeGreaterThan(0);
+    const root = new Etcd3({ hosts: guarded.url, auth: { username: 'root', password: 'root' } });
+    await root.user('newcomer').create('any');
+    root.close();
+    expect(await locks.withLock('other', () => 'in', { leaseMs: 10_000, waitMs: 0 })).toBe('in');
+    expect(await locks.list()).toMatchObject([{ key: 'k' }]);
     await lease.release();
     expect(await locks.runOnce('report', 1, () => 'sent')).toEqual({ ran: true, value: 'sent' });
     await expect(open('wrong').acquire('k')).rejects.toThrow(/refused.*authentication failed/);
     await expect(open('right', 'other/').acquire('k')).rejects.toThrow(/refused.*permission denied/);
+  });
+
+  test('an everyMs that its leases cannot time is refused', async (context) => {
+    const call = site(context)
+      .open()
+      .runOnce('report', { everyMs: 1000 }, () => {});
+    await context.expect(call).rejects.toThrow(/needs an everyMs of 3000 or more/);
   });
 
   test('anything but a client is refused, and the error names the package', ({ expect }) => {

@@ -10,6 +10,7 @@ import {
   LockLostError,
   LockTimeoutError,
   memoryStore,
+  RunOnce,
   retryOnConflict,
   StoreUnavailableError,
 } from 'herdgate/lock';
@@ -220,6 +221,37 @@ describe('a failing store', () => {
     expect(lease.signal.reason).toMatchObject({ code: 'LOCK_LOST', cause: outage });
   });
 
+  test('has a holder check again if it is woken during a renewal, whose answer may be older', async () => {
+    const store = memoryStore();
+    const [asked, renewed] = [vi.spyOn(store, 'acquire'), vi.spyOn(store, 'renew')];
+    const lease = await createLocks({ store, leaseMs: 3_600_000, logger: false }).acquire('k');
+    const slow = gate<boolean>();
+    renewed.mockReturnValueOnce(slow.opened).mockResolvedValueOnce(false);
+    for (const _ of [1, 2, 3]) asked.mock.calls[0][0].wake();
+    slow.open(true);
+    await once(lease.signal, 'abort');
+    expect(renewed).toHaveBeenCalledTimes(2);
+  });
+
+  test('frees every key of a multi-lock that it could not detach', async () => {
+    const store = memoryStore();
+    const locks = createLocks({ store, logger: false });
+    const lease = await locks.acquire(['a', 'b']);
+    vi.spyOn(store, 'transfer').mockRejectedValueOnce(outage);
+    await expect(lease.detach()).rejects.toBe(outage);
+    expect(lease.signal.aborted).toBe(true);
+    expect(await locks.list()).toEqual([]);
+  });
+
+  test('that lacks the optional methods says so at once', async () => {
+    const store = Object.assign(memoryStore(), { list: undefined, forceRelease: undefined, transfer: undefined });
+    const locks = createLocks({ store });
+    const token = await createLocks().withLock('k', (lease) => lease.detach());
+    for (const call of [() => locks.list(), () => locks.forceRelease('k'), () => locks.resume(token)]) {
+      await expect(call()).rejects.toMatchObject({ code: 'UNSUPPORTED' });
+    }
+  });
+
   test("does not lose a finished job's record to a blip", async () => {
     const store = memoryStore();
     const locks = createLocks({ store });
@@ -258,14 +290,27 @@ describe('segments and jobs', () => {
       ['a@b', 'c'],
       ['a', 'b@c'],
       ['a', 'b%0040c'],
-      ['a', new Date(1)],
-      ['a', new Date(2)],
-      ['a', new Date(2)],
+      ['a', new Date(1000)],
+      ['a', new Date(2000)],
+      ['a', new Date(2000)],
     ];
     const ran = [];
     for (const [job, id] of runs) ran.push((await locks.runOnce(job, id, nothing)).ran);
     expect(ran).toEqual([true, true, true, true, true, false]);
   });
+});
+
+test('a run id that is the present millisecond is reported', async () => {
+  const logger = { warn: vi.fn() };
+  await createLocks({ logger }).runOnce('job', Date.now() - 5000, nothing);
+  expect(logger.warn).not.toHaveBeenCalled();
+  for (const now of [Date.now, () => new Date().toISOString()]) {
+    logger.warn.mockClear();
+    const locks = createLocks({ logger });
+    await expect
+      .poll(() => locks.runOnce('job', now(), nothing).then(() => logger.warn.mock.calls.join()))
+      .toMatch(/everyMs/);
+  }
 });
 
 describe('retryOnConflict', () => {
@@ -378,6 +423,23 @@ test.each([
   [(locks) => locks.withSegment('k', 1.5, nothing), /segments must be a whole number/],
   [(locks) => locks.runOnce('job', undefined, nothing), /run id must be a string/],
   [(locks) => locks.runOnce('job', new Date('never'), nothing), /invalid Date/],
+  [(locks) => locks.runOnce('job', new Date(1), nothing), /Date with milliseconds.*\{ everyMs \}/],
+  [(locks) => locks.runOnce('job', {}, nothing), /everyMs must be a number of milliseconds/],
+  [(locks) => locks.runOnce('job', { everyMs: 60 }, nothing), /everyMs must be a number of milliseconds from 100/],
+  [(locks) => locks.runOnce('job', { every: 60_000 }, nothing), /Did you mean everyMs/],
+  [(locks) => locks.runOnce('job', { everyMs: 60_000, waitMs: 5 }, nothing), /Unknown option "waitMs"/],
+  [(locks) => locks.runOnce('job', 1, ({ lease }) => lease.detach()), /job's lease cannot be detached/],
+  [
+    (locks) => locks.withLock('k', (owner) => locks.withLock('k', (lease) => lease.detach(), { owner })),
+    /entered again/,
+  ],
+  [(locks) => locks.withLock('k', (lease) => lease.detach({ leaseMs: 30 })), /leaseMs must be/],
+  [(locks) => locks.resume(Promise.resolve('hg1.')), /not a token.*await lease.detach/],
+  [(locks) => locks.resume('hg1.bm90IGpzb24'), /not a token/],
+  [(locks) => locks.resume(`hg1.${btoa('["n","1|x",100,"k"]')}`), /not a token/],
+  [(locks) => locks.list(/k/), /prefix must be a string/],
+  [(locks) => locks.list('', { limit: 10_001 }), /limit must be a whole number from 1 to 10000/],
+  [async (locks) => RunOnce({ locks })({}, 'run', { value: nothing }), /everyMs must be/],
   [async () => createLocks({ store: {} }), /store must be a lock store/],
 ])('bad input %# is refused by name', async (call, message) => {
   await expect(call(createLocks())).rejects.toThrow(message);

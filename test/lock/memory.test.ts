@@ -4,5 +4,5 @@ lockContract('the memory store', {
   opener: new URL('stores/memory.ts', import.meta.url),
   start: async () => ({ ports: [], stop() {} }),
   shortLeaseMs: 300,
-  lacks: ['processes', 'proxy'],
+  lacks: ['processes', 'proxy', 'release'],
 });

@@ -47,6 +47,20 @@ describe('the MySQL store', () => {
     isolationLevels: ['SERIALIZABLE', 'READ COMMITTED', 'READ UNCOMMITTED'],
   });
 
+  test('under innodb_snapshot_isolation, a row that changed during a write is a conflict, not an outage', async (context) => {
+    const strict = "SET innodb_snapshot_isolation = ON, tx_isolation = 'SERIALIZABLE'";
+    const locks = open(context, poolWith(strict, {}), { table: 'strict', timeoutMs: 20_000 });
+    await locks.withLock('k', () => {});
+    const rival = await server.pool().getConnection();
+    await rival.query('BEGIN');
+    await rival.query('UPDATE strict SET version = version + 1');
+    const trying = locks.tryAcquire('k');
+    await until(async () => JSON.stringify(await server.query('SHOW PROCESSLIST')).includes('UPDATE `strict`'));
+    await rival.query('COMMIT');
+    rival.release();
+    context.expect(await trying).not.toBeNull();
+  });
+
   test('a waiter polls by reading only', async (context) => {
     const lease = await open(context).acquire('k');
     const { proxy, locks } = await proxied(context, { leaseMs: 600_000 });

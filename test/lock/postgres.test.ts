@@ -1,5 +1,6 @@
 // needs: postgres
 import { postgresStore, postgresTableSql } from 'herdgate/lock/postgres';
+import pg811 from 'pg811';
 import { describe, type TestContext, test } from 'vitest';
 import { postgresDatabase } from '../../src/rebuild-lock/stores/postgres/database.js';
 import { type PostgresServer, startPostgres } from '../support/postgres.js';
@@ -89,6 +90,17 @@ describe('the PostgreSQL store', () => {
       "SELECT current_setting('synchronous_commit') AS commit, current_setting('statement_timeout') AS timeout",
     );
     context.expect(rows).toEqual([{ commit: { text: 'off' }, timeout: { text: '0' } }]);
+  });
+
+  test('on pg 8.11 too, a connection that was returned inside a transaction grants nothing', async (context) => {
+    const pool = new pg811.Pool({ connectionString: server.url, max: 1 });
+    const [locks, other] = [open(context, pool), open(context)];
+    await locks.withLock('k', () => {});
+    const connection = await pool.connect();
+    await connection.query('BEGIN');
+    connection.release();
+    await locks.acquire('k');
+    context.expect((await other.inspect('k')).holders).toHaveLength(1);
   });
 
   test('a pool without an error listener survives the end of its connections', async (context) => {

@@ -22,14 +22,17 @@ const rig = lockContract('Redis', {
 });
 
 function locksOn(client: Parameters<typeof redisStore>[0], options = {}, storeOptions = {}) {
-  const locks = createLocks({ store: redisStore(client, storeOptions), ...options });
+  const locks = createLocks({ store: redisStore(client, storeOptions), logger: false, ...options });
   onTestFinished(() => locks.close());
   return locks;
 }
 
+const callsOf = async (command: string) =>
+  Number(
+    new RegExp(`cmdstat_${command}:calls=(\\d+)`).exec(String(await server.call('info', 'commandstats')))?.[1] ?? 0,
+  );
 /** The lock script reads the time once. The subscribers' heartbeats do not. */
-const scriptCalls = async () =>
-  Number(/cmdstat_time:calls=(\d+)/.exec(String(await server.call('info', 'commandstats')))[1]);
+const scriptCalls = () => callsOf('time');
 
 describe('waiting on Redis', () => {
   test('costs no commands while it lasts, and a fixed number per acquisition', async (context) => {
@@ -145,6 +148,82 @@ describe('the Redis store', () => {
     await server.client({ db: 3 }).flushdb();
     await aborted;
     expect(lease.signal.reason.message).toMatch(/no longer names this holder/);
+  });
+
+  test.for([0, 100])('tells a holder of %d ms at once that its lock was forced', async (heldMs, context) => {
+    const [holder, operator] = rig.rivals(context, { leaseMs: 3_600_000 });
+    for (const mode of ['write', 'read', 'read'] as const) {
+      const leases = await Promise.all([
+        holder.acquire('a', { mode }),
+        holder.acquire(mode === 'read' ? 'a' : 'b', { mode }),
+      ]);
+      const aborted = Promise.all(leases.map(({ signal }) => once(signal, 'abort')));
+      await sleep(heldMs);
+      await Promise.all([operator.forceRelease('a'), operator.forceRelease('b')]);
+      await aborted;
+    }
+    expect(holder.stats().lost).toBe(6);
+  });
+
+  test('spares the successor when the command of a forceRelease is sent twice', async (context) => {
+    const [holder, successor] = rig.rivals(context);
+    const { locks: operator, proxies } = await rig.proxied(context, { namespace: holder.namespace });
+    await using _stuck = await holder.acquire('k');
+    const waiting = successor.acquire('k');
+    await rig.untilWaiters(holder, 'k', 1);
+    const lost = proxies[0].loseReplyTo((request) => request.includes('\nevict|'));
+    await Promise.all([operator.forceRelease('k').catch(() => {}), lost]);
+    await using next = await waiting;
+    expect((await operator.inspect('k')).holders).toHaveLength(1);
+    next.assertHeld();
+  });
+
+  test('lists among many other keys in short steps', async () => {
+    const client = server.client({ db: 4 });
+    await client.eval("for n = 1, 20000 do redis.call('SET', n, n) end", 0);
+    const locks = locksOn(client);
+    await locks.acquire(['a', 'b']);
+    const scans = () => callsOf('scan');
+    const before = await scans();
+    expect(await locks.list()).toMatchObject([{ key: 'a' }, { key: 'b' }]);
+    expect((await scans()) - before).toBeGreaterThan(10);
+  });
+
+  test.for([[], ['user default on nopass ~* +@all resetchannels']])(
+    'tells a holder as soon as Redis is back empty (%#)',
+    async (config) => {
+      const own = await startRedis(config);
+      onTestFinished(own.stop);
+      const lease = await locksOn(own.url, { leaseMs: 3_600_000 }).acquire('k');
+      const aborted = once(lease.signal, 'abort');
+      await sleep(100);
+      await own.kill();
+      await own.start();
+      await aborted;
+      expect(lease.signal.reason.message).toMatch(/no longer names this holder/);
+    },
+  );
+
+  test('renews, hands on, releases and records on a full Redis, and refuses only new locks', async () => {
+    const own = await startRedis(['maxmemory-policy noeviction']);
+    onTestFinished(own.stop);
+    const [a, b] = [locksOn(own.url, { leaseMs: 1500 }), locksOn(own.url, { leaseMs: 1500 })];
+    const [queued, lone] = [await a.acquire('queued'), await a.acquire('lone')];
+    const waiting = b.withLock('queued', () => 'in', { waitMs: 20_000 });
+    await rig.untilWaiters(a, 'queued', 1);
+    await a.runOnce('job', 1, () => own.call('config', 'set', 'maxmemory', 1));
+
+    const { renewals } = a.stats();
+    await until(() => a.stats().renewals + a.stats().lost * 100 >= renewals + 8);
+    // These two share a batch, with the acquire first.
+    const [refusal] = await Promise.all([a.tryAcquire('new').catch((error) => error), lone.release()]);
+    expect(refusal).toMatchObject({ code: 'STORE_UNAVAILABLE', message: expect.stringContaining('OOM') });
+    await queued.release();
+    expect(await waiting).toBe('in');
+    expect(a.stats()).toMatchObject({ lost: 0, failedRenewals: 0, failedReleases: 0 });
+    expect(await own.call('keys', 'herdgate:lock:*')).toEqual([]);
+    await own.call('config', 'set', 'maxmemory', 0);
+    expect(await b.runOnce('job', 1, () => {})).toEqual({ ran: false, reason: 'done' });
   });
 
   test('fails closed while Redis is down, reports a failed release, and recovers', async () => {

@@ -23,7 +23,7 @@ const rig = lockContract('Redlock', {
 describe('Redlock on five nodes', () => {
   function locksOn(timeoutMs: number) {
     const urls = nodes.map(({ url }) => url);
-    const locks = createLocks({ store: redlockStore(urls, { timeoutMs }) });
+    const locks = createLocks({ store: redlockStore(urls, { timeoutMs }), logger: false });
     onTestFinished(() => locks.close());
     return locks;
   }
@@ -79,6 +79,29 @@ describe('Redlock on five nodes', () => {
     await expect(a.withLock('k', ({ fence }) => fence)).rejects.toThrow(/Redlock store gives no fences/);
     expect(() => redlockStore([nodes[0].url, nodes[1].url, nodes[0].url])).toThrow(/given twice/);
     expect(() => redlockStore(nodes[0].url)).toThrow(/must be an array/);
+  });
+
+  test('keeps a lock through a rolling restart that is quicker than a renewal', async () => {
+    const [holder, other] = [locksOn(1000), locksOn(1000)];
+    const lease = await holder.acquire('rolling', { leaseMs: 3_600_000 });
+    const hasKey = (node: RedisServer) => until(async () => (await node.call('keys', '*:rolling')).length === 1);
+    for (const node of nodes) await hasKey(node);
+    for (const node of nodes) {
+      await node.kill();
+      await node.start();
+      await hasKey(node);
+    }
+    lease.assertHeld();
+    expect(await other.tryAcquire('rolling')).toBeNull();
+    await lease.release();
+    for (const node of nodes) await expect.poll(() => node.call('keys', '*:rolling')).toEqual([]);
+  });
+
+  test('does not put back a lock that most nodes have lost', async () => {
+    const lease = await locksOn(1000).acquire('gone', { leaseMs: 3000 });
+    for (const node of nodes) await until(async () => (await node.call('keys', '*:gone')).length === 1);
+    await Promise.all(nodes.slice(2).map((node) => node.call('flushall')));
+    await expect.poll(() => lease.signal.reason?.message).toMatch(/no longer names this holder/);
   });
 
   test('works with two nodes down, and refuses with three', async () => {

@@ -40,7 +40,12 @@ export function sqlCases<Pool extends { end(): Promise<void> }>(spec: SqlSpec<Po
   /** It ends the pool after the test. */
   function open({ onTestFinished }: TestContext, pool = spec.pool({}), given: LocksOptions & SqlStoreOptions = {}) {
     const { table: name = table, timeoutMs, ...options } = given;
-    const locks = createLocks({ store: spec.store(pool, { table: name, timeoutMs }), waitMs: 30_000, ...options });
+    const locks = createLocks({
+      store: spec.store(pool, { table: name, timeoutMs }),
+      waitMs: 30_000,
+      logger: false,
+      ...options,
+    });
     onTestFinished(async () => {
       await locks.close({ graceMs: 0 });
       await pool.end();

@@ -24,6 +24,7 @@ const rig = lockContract('ZooKeeper', {
     return { ports: [server.port], stop: server.stop };
   },
   shortLeaseMs: 3000,
+  lacks: ['detach'],
   isAcquire,
   isRelease: (request) => request.includes('/locks/'),
 });

@@ -1,5 +1,5 @@
 import { type Cache, type CacheOptions, createCache } from 'herdgate';
-import type { Redis } from 'ioredis';
+import type { Cluster, Redis } from 'ioredis';
 import { isHealthy } from '../faults/health.js';
 import { until } from '../support/server.js';
 import { type Event, type Load, NEVER, now, type Read, type Terms, type Upset, type Write } from './history.js';
@@ -11,7 +11,7 @@ const STALL_MS = 150;
 export class PlannedFailure extends Error {}
 
 export interface ReadOrder {
-  how: 'getOrRebuild' | 'getOrRebuildMany' | 'get';
+  how: 'getOrRebuild' | 'getOrRebuildMany' | 'get' | 'refresh';
   keys: string[];
   staleMs: number;
 }
@@ -23,9 +23,12 @@ export interface WriteOrder {
   holdMs: number;
 }
 
-/** Publishes a notice of no writes. An actor that hears it has heard every notice before it. */
-export const publishMark = (redis: Redis, namespace: string) =>
-  redis.publish(`hg:${namespace}@0:`, JSON.stringify([`mark ${now()}`, []]));
+/** Publishes a notice of no writes on each server. An actor that hears them all has heard every notice before them. */
+export function publishMark(servers: Redis | Redis[], namespace: string) {
+  const all = [servers].flat();
+  const mark = JSON.stringify([`mark ${now()} of ${all.length}`, []]);
+  return Promise.all(all.map((server) => server.publish(`hg:${namespace}@0:`, mark)));
+}
 
 /** One cache, and the record of all that it is asked and answers. */
 export class Actor {
@@ -42,16 +45,32 @@ export class Actor {
   #count = 0;
   #isStopped = false;
 
-  constructor(node: string, redis: Redis, options: CacheOptions, terms: Terms, record: (event: Event) => void) {
+  /** `create` is the release's `createCache`, for a process that has not been upgraded. */
+  constructor(
+    node: string,
+    redis: Redis | Cluster,
+    options: CacheOptions,
+    terms: Terms,
+    record: (event: Event) => void,
+    create = createCache,
+  ) {
     this.#node = node;
     this.#terms = terms;
     this.#record = (event) => this.#isStopped || record({ ...event });
     this.#overhear(redis);
-    this.cache = createCache({ redis, ...options });
+    this.cache = create({ redis, ...options });
     this.#ticker = setInterval(() => this.#tick(), TICK_MS);
 
     let outage: Upset;
-    this.cache.on('storeError', () => outage || this.#upset(now(), now()));
+    let pause: Upset;
+    this.cache.on('storeError', async () => {
+      if (outage || pause) return;
+      // A command that was given up on because Redis is slow still runs, before a ping that follows it.
+      pause = this.#begin({ type: 'upset' });
+      const servers = redis.isCluster ? (redis as Cluster).nodes('master') : [redis];
+      await Promise.allSettled(servers.map((server) => server.ping()));
+      pause = void this.#end(pause);
+    });
     this.cache.on('link', ({ part, state }) => {
       if (part !== 'commands') return;
       if (state === 'down') outage ??= this.#begin({ type: 'upset' });
@@ -63,16 +82,26 @@ export class Actor {
     return until(() => this.cache.ready().then(() => isHealthy(this.cache)));
   }
 
-  /** `work` is the database: it decides when each load ends, and whether it fails. */
-  async read({ how, keys: given, staleMs }: ReadOrder, work: () => Promise<unknown>) {
+  /** `work` is the database: it decides when each load ends, and whether it fails. Resolves to the first read. */
+  async read({ how: asked, keys: given, staleMs }: ReadOrder, work: () => Promise<unknown>): Promise<Read> {
+    const specs = this.#terms.keys;
+    const needsOwnOptions = given.some((key) => specs[key].hasLateTags || specs[key].builtFrom || specs[key].versionOf);
+    const isUnfit = asked === 'refresh' ? !this.cache.refresh : asked === 'getOrRebuildMany' && needsOwnOptions;
+    const how = isUnfit ? 'getOrRebuild' : asked;
     const keys = how === 'getOrRebuildMany' ? [...new Set(given)] : given.slice(0, 1);
     const reads: Read[] = keys.map((key) => this.#begin({ type: 'read', key, staleMs: how === 'get' ? 0 : staleMs }));
     const load = async (missing: string[]) => {
       const askedAt = reads[0].start;
       const loads: Load[] = missing.map((key) =>
-        this.#begin({ type: 'load', id: this.#id(), key, askedAt, failed: true }),
+        this.#begin({ type: 'load', id: this.#id(), key, askedAt, failed: true, isRefresh: how === 'refresh' }),
       );
       try {
+        const { builtFrom } = specs[missing[0]];
+        if (builtFrom) {
+          const inner = await this.read({ how: 'getOrRebuild', keys: [builtFrom], staleMs: 0 }, work);
+          if (inner.value === undefined) throw new PlannedFailure();
+          loads[0].input = inner.value;
+        }
         await work();
         for (const load of loads) load.failed = false;
         return new Map(loads.map(({ key, id }) => [key, { key, id }]));
@@ -80,13 +109,16 @@ export class Actor {
         for (const load of loads) this.#end(load);
       }
     };
-    const specs = this.#terms.keys;
     const [key] = keys;
-    const options = { staleMs, ttlMs: (value) => specs[value.key].ttlMs, tags: specs[key].tags };
+    const { name, version, tags } = this.#addressOf(key);
+    const loadOne = async () => (await load(keys)).get(key);
+    const options = { staleMs, ttlMs: specs[key].ttlMs, ...version, ...tags };
+    const ofEach = { ttlMs: (value) => specs[value.key].ttlMs, tags: (key) => specs[key].tags };
     const calls = {
-      get: async () => [await this.cache.get(key)],
-      getOrRebuild: async () => [await this.cache.getOrRebuild(key, async () => (await load(keys)).get(key), options)],
-      getOrRebuildMany: () => this.cache.getOrRebuildMany(keys, load, { ...options, tags: (key) => specs[key].tags }),
+      get: async () => [await this.cache.get(name, version)],
+      getOrRebuild: async () => [await this.cache.getOrRebuild(name, loadOne, options)],
+      refresh: async () => [await this.cache.refresh(name, loadOne, options)],
+      getOrRebuildMany: () => this.cache.getOrRebuildMany(keys, load, { staleMs, ...ofEach }),
     };
     try {
       for (const [index, value] of (await calls[how]()).entries()) {
@@ -97,25 +129,28 @@ export class Actor {
       if (!(error instanceof PlannedFailure)) for (const read of reads) read.error = String(error);
     }
     for (const read of reads) this.#end(read);
+    return reads[0];
   }
 
   async write({ kind, key, keepStale, holdMs }: WriteOrder) {
     const { cache } = this;
     const specs = this.#terms.keys;
     const [tag = 'unused'] = specs[key].tags;
-    const covers = (name: string) =>
-      kind === 'clear' || (kind === 'invalidateTags' ? specs[name].tags.includes(tag) : name === key);
+    const { name, version, tags } = this.#addressOf(key);
+    const covers = (other: string) =>
+      kind === 'clear' ||
+      (kind === 'invalidateTags' ? specs[other].tags.includes(tag) : this.#addressOf(other).name === name);
     const write: Write = this.#begin({
       type: 'write',
       id: this.#id(),
       kind,
-      keys: Object.keys(specs).filter(covers),
+      keys: [...new Set([key, ...Object.keys(specs)])].filter(covers),
       keepStale: keepStale && kind !== 'set',
       deliveredAt: NEVER,
     });
     const calls = {
-      set: () => cache.set(key, { key, id: write.id }, specs[key]),
-      invalidate: () => cache.invalidate(key, { keepStale, holdMs }),
+      set: () => cache.set(name, { key, id: write.id }, { ttlMs: specs[key].ttlMs, ...version, ...tags }),
+      invalidate: () => cache.invalidate(name, { keepStale, holdMs }),
       invalidateTags: () => cache.invalidateTags(tag, { keepStale, holdMs }),
       clear: () => cache.clear({ keepStale, holdMs }),
     };
@@ -143,6 +178,16 @@ export class Actor {
     this.#isStopped = true;
   }
 
+  /** The cache's key and the options that a key of the model stands for. The release knows no late tags. */
+  #addressOf(key: string) {
+    const { tags, hasLateTags, versionOf } = this.#terms.keys[key];
+    return {
+      name: versionOf ?? key,
+      version: versionOf ? { version: key } : undefined,
+      tags: hasLateTags && this.cache.refresh ? { resultTags: () => tags } : { tags },
+    };
+  }
+
   #tick() {
     if (now() - this.#tickedAt > STALL_MS) this.#upset(this.#tickedAt, now());
     this.#tickedAt = now();
@@ -156,15 +201,18 @@ export class Actor {
   }
 
   /** Listens in on the cache's subscriber, for the marks. */
-  #overhear(redis: Redis) {
+  #overhear(redis) {
     const duplicate = redis.duplicate.bind(redis);
     let latest: Redis;
-    redis.duplicate = (options) => {
-      const twin = duplicate(options);
+    redis.duplicate = (...args) => {
+      const twin = duplicate(...args);
+      const counts = new Map<string, number>();
       latest = twin;
       return twin.on('message', (_, message) => {
-        const mark = /^\["mark ([\d.]+)"/.exec(message);
+        const mark = /^\["mark ([\d.]+) of (\d+)"/.exec(message);
         if (!mark || twin !== latest || this.cache.stats().redis.subscriber !== 'up') return;
+        const count = (counts.get(message) ?? 0) + 1;
+        if (count < Number(mark[2])) return void counts.set(message, count);
         this.heardAsOf = Number(mark[1]);
         this.#record({ type: 'catch-up', node: this.#node, asOf: this.heardAsOf, at: now() });
       });

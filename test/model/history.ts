@@ -10,8 +10,19 @@ interface Span {
   end: number;
 }
 
-/** A loader's run, whose value is its `id`. `askedAt` is the start of the call that supplied it. */
-export type Load = Span & { type: 'load'; id: string; key: string; askedAt: number; failed: boolean };
+/**
+ * A loader's run, whose value is its `id`. `askedAt` is the start of the call that supplied it.
+ * `input` is the value that its own cached call got.
+ */
+export type Load = Span & {
+  type: 'load';
+  id: string;
+  key: string;
+  askedAt: number;
+  failed: boolean;
+  input?: string;
+  isRefresh?: boolean;
+};
 
 /** `value` is the id of a load or a `set`. */
 export type Read = Span & { type: 'read'; key: string; staleMs: number; value?: string; error?: string };
@@ -20,6 +31,7 @@ export type Write = Span & {
   type: 'write';
   id: string;
   kind: 'set' | 'invalidate' | 'invalidateTags' | 'clear';
+  /** All that it overrules, the written key first. */
   keys: string[];
   keepStale: boolean;
   /** By when Redis had it: `end`, or the end of its replay. */
@@ -36,8 +48,19 @@ export type Upset = Span & { type: 'upset' };
 
 export type Event = Load | Read | Write | CatchUp | Upset;
 
+export interface KeyTerms {
+  ttlMs: number;
+  tags: string[];
+  /** Only the loaded value names the tags. */
+  hasLateTags?: boolean;
+  /** Its loader reads that key through the cache. */
+  builtFrom?: string;
+  /** It is another version of that key. */
+  versionOf?: string;
+}
+
 export interface Terms {
-  keys: Record<string, { ttlMs: number; tags: string[] }>;
+  keys: Record<string, KeyTerms>;
   /** The longest that memory may be trusted without a word from Redis. */
   trustMs: number;
 }
@@ -99,8 +122,8 @@ export function check(history: Event[], terms: Terms): string[] {
     const isExcused =
       upsetsIn(['*', first.node, second.node], from, second.start).length > 0 ||
       (failures.length >= 2 && failures.some(({ end }) => end >= from - MAX_BACKOFF_MS));
-    // Within a process it also takes a write, though its notice may come late.
-    return isExcused && (first.node !== second.node || earlier.length > 0);
+    // Within a process it also takes a write, though its notice may come late, or a refresh, which joins no load.
+    return isExcused && (first.node !== second.node || earlier.length > 0 || first.isRefresh || second.isRefresh);
   }
 
   /** From when a call on `node` must not get a value that the write overruled. */
@@ -111,13 +134,17 @@ export function check(history: Event[], terms: Terms): string[] {
     return Math.min(heardAt, Math.max(write.deliveredAt, origin.end) + terms.trustMs + STRAGGLER_MS);
   }
 
-  function overruling(read: Read, origin: Load | Write) {
+  const keyOf = (origin: Load | Write) => (origin.type === 'load' ? origin.key : origin.keys[0]);
+  const inputOf = (origin: Load | Write) => (origin.type === 'load' ? origins.get(origin.input) : undefined);
+
+  /** A write that the read had to see. `origin` is that of its value, `served`, or of an input of that. */
+  function overruling(read: Read, origin: Load | Write, served = origin) {
     const beganAt = origin.type === 'load' ? origin.start : origin.deliveredAt;
-    const candidates = writesOf(read.key);
+    const candidates = writesOf(keyOf(origin));
     for (let index = firstWhere(candidates, ({ start }) => start > beganAt); index < candidates.length; index++) {
       const write = candidates[index];
       if (write.start > read.start) break;
-      if (!(write.keepStale && read.staleMs > 0) && bindsAt(write, read.node, origin) < read.start) return write;
+      if (!(write.keepStale && read.staleMs > 0) && bindsAt(write, read.node, served) < read.start) return write;
     }
   }
 
@@ -141,9 +168,13 @@ export function check(history: Event[], terms: Terms): string[] {
     if (readsOf(origin.id).length === 0) continue;
     const storedAt = storedBy(origin);
     for (const read of readsOf(origin.id)) {
-      if (read.key !== (origin.type === 'load' ? origin.key : origin.keys[0])) report('own value', { read, origin });
+      if (read.key !== keyOf(origin)) report('own value', { read, origin });
       const write = overruling(read, origin);
       if (write) report('no old write', { read, origin, write });
+      for (let input = inputOf(origin); input; input = inputOf(input)) {
+        const write = overruling(read, input, origin);
+        if (write) report('no old input', { read, origin, input, write });
+      }
       const limit = storedAt + terms.keys[read.key].ttlMs + read.staleMs + CLOCK_MS;
       if (read.start > limit) report('no silent staleness', { read, origin, storedAt });
     }

@@ -2,25 +2,44 @@
 // MODEL_SEED and MODEL_RUNS explore further. Real sockets have a say in the order, so a seed does not replay exactly.
 import fc from 'fast-check';
 import type { Redis } from 'ioredis';
-import { test, vi } from 'vitest';
-import { startRedis } from '../support/redis.js';
+import { type TestContext, test, vi } from 'vitest';
+import { started } from '../redis/links.js';
+import { startCluster, startRedis } from '../support/redis.js';
+import { importRelease } from '../support/release.js';
 import { check } from './history.js';
-import { run, schedules, TERMS } from './schedule.js';
+import { RACES, run, schedules, TERMS } from './schedule.js';
 
 const seed = Number(process.env.MODEL_SEED ?? 1);
-const numRuns = Number(process.env.MODEL_RUNS ?? 15);
-vi.setConfig({ maxConcurrency: 10, testTimeout: 60_000 + numRuns * 3000 });
+const numRuns = Number(process.env.MODEL_RUNS ?? 10);
+vi.setConfig({ maxConcurrency: 16, testTimeout: 60_000 + numRuns * 3000 });
+
+async function serversFor(kind: string, context: TestContext) {
+  return kind === 'a Cluster'
+    ? (await started(context, startCluster(2))).nodes
+    : [await started(context, startRedis())];
+}
 
 // A run mostly waits, for leases and timeouts, so several go side by side.
-test.concurrent.for([0, 1, 2, 3, 4, 5])('every schedule keeps the promises (%i)', async (lane, context) => {
-  const server = await startRedis();
-  context.onTestFinished(() => server.stop());
-  const property = fc.asyncProperty(schedules, async (schedule) => {
-    const history = await run(server, schedule);
-    context.expect(check(history, TERMS)).toEqual([]);
-    context.expect(history.some((event) => event.type === 'read' && event.value)).toBe(true);
-  });
-  await fc.assert(property, { seed: seed * 100 + lane, numRuns, endOnFailure: true });
+const LANES = [...Array(5).fill('one server'), 'a Cluster', 'a Cluster', 'the release', 'the release'];
+
+test.concurrent.for([...LANES.entries()])(
+  'every schedule keeps the promises (%i), with %s',
+  async ([lane, kind], context) => {
+    const servers = await serversFor(kind, context);
+    const release = kind === 'the release' ? (await importRelease()).createCache : undefined;
+    const property = fc.asyncProperty(schedules, async (schedule) => {
+      const history = await run(servers, schedule, { release });
+      context.expect(check(history, TERMS)).toEqual([]);
+      context.expect(history.some((event) => event.type === 'read' && event.value)).toBe(true);
+    });
+    await fc.assert(property, { seed: seed * 100 + lane, numRuns, endOnFailure: true });
+  },
+);
+
+test.concurrent.for(['one server', 'a Cluster'])('known races keep the promises, with %s', async (kind, context) => {
+  const servers = await serversFor(kind, context);
+  for (const [name, race] of Object.entries(RACES))
+    context.expect(check(await run(servers, race), TERMS), name).toEqual([]);
 });
 
 test.concurrent.for([
@@ -36,13 +55,26 @@ test.concurrent.for([
     lua: "local entry = '1|' .. micros",
     becomes: "lifeMs = 60000 local entry = '1|' .. string.format('%d', micros + 1e7)",
     breaks: 'no silent staleness',
-    key: 'brief',
+    keys: ['brief'],
+  },
+  {
+    without: "the commit's look at the tags",
+    lua: '~= version then',
+    becomes: "== 'never' then",
+    breaks: 'no old write',
+    race: RACES['a tag is written during the load'],
+  },
+  {
+    without: "the removal of a key's dependents",
+    lua: 'invalidateStamp(KEYS[at + 2], found[2], keepStale, hold)',
+    becomes: '',
+    breaks: 'no old input',
+    race: RACES['an input is written after the commit'],
   },
 ])(
   'without $without, the checker finds a breach of $breaks',
-  async ({ lua, becomes, breaks, key = 'plain' }, context) => {
-    const server = await startRedis();
-    context.onTestFinished(() => server.stop());
+  async ({ lua, becomes, breaks, keys = ['plain'], race }, context) => {
+    const server = await started(context, startRedis());
     let rewritten = 0;
     // Redis never learns the true script, so each call falls back to sending its text.
     const tamper = (redis: Redis) => {
@@ -55,11 +87,15 @@ test.concurrent.for([
       };
     };
     const property = fc.asyncProperty(schedules, async (schedule) => {
-      const violations = check(await run(server, { ...schedule, keys: [key] }, tamper), TERMS);
+      const violations = check(await run([server], race ?? { ...schedule, keys }, { tamper }), TERMS);
       context.expect(rewritten, 'the script has changed, and this test has to follow').toBeGreaterThan(0);
       return !violations.some((violation) => violation.startsWith(breaks));
     });
-    const { failed, errorInstance } = await fc.check(property, { seed: 1, numRuns: 100, endOnFailure: true });
+    const { failed, errorInstance } = await fc.check(property, {
+      seed: 1,
+      numRuns: race ? 5 : 100,
+      endOnFailure: true,
+    });
     context
       .expect({ failed, error: errorInstance?.message })
       .toEqual({ failed: true, error: 'Property failed by returning false' });

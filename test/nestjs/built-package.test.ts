@@ -8,8 +8,9 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 const here = import.meta.dirname;
 const root = join(here, '../..');
 
-// The app's place decides which Nest it finds: the one in v11/, or the root's.
+// The app's place decides which Nest it finds: the one in v10/ or v11/, or the root's.
 describe.each([
+  [10, join(here, 'v10')],
   [11, join(here, 'v11')],
   [12, here],
 ])('a CommonJS app on Nest %i', (nest, parent) => {

@@ -91,7 +91,7 @@ export function graphqlBehaviour() {
     expect((await ask('{ raw }', 'ann')).errors[0].message).toMatch(/`key`/);
     expect((await ask('{ hung }')).errors[0].originalError).toMatchObject({
       status: 503,
-      message: 'Service Unavailable',
+      message: 'Service Unavailable: a load timed out (LOAD_TIMEOUT)',
     });
   });
 
@@ -106,5 +106,14 @@ export function graphqlBehaviour() {
       async unsafe(@Parameter() _value) {}
     }
     await expect(start(Unsafe)).rejects.toThrow(`Unsafe.unsafe: it takes ${name}()`);
+    @Resolver(() => Product)
+    class UnsafeField {
+      @Query(() => Product)
+      product() {}
+      @ResolveField(() => String)
+      @SingleFlight()
+      async unsafe(@Parameter() _value) {}
+    }
+    await expect(start(UnsafeField)).rejects.toThrow(`UnsafeField.unsafe: it takes ${name}()`);
   });
 }

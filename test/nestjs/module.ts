@@ -1,8 +1,9 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Inject, Injectable, Module } from '@nestjs/common';
 import { LazyModuleLoader, NestFactory } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { ClosedError, createCache } from 'herdgate';
-import { createLocks } from 'herdgate/lock';
+import { createLocks, memoryStore } from 'herdgate/lock';
 import {
   InjectCache,
   InjectLocks,
@@ -158,6 +159,33 @@ export function moduleBehaviour() {
       await expect(counter.locked(() => counter.runs++)).rejects.toThrow(/no SingleFlightModule has bound/);
       expect(counter.runs).toBe(0);
     }
+  });
+
+  test('after runUnbound it just runs, and a bound one is still cached', async () => {
+    await expect(new Counter().next()).rejects.toThrow('SingleFlightModule.runUnbound()');
+    const undo = SingleFlightModule.runUnbound();
+    onTestFinished(undo);
+    const counter = new Counter();
+    expect([await twice(counter), await counter.locked(() => counter.locked(() => 'ran'))]).toEqual([[1, 2], 'ran']);
+    const { app } = await startApp({ providers: [Counter] });
+    expect(await twice(app.get(Counter))).toEqual([1, 1]);
+    undo();
+    await expect(counter.next()).rejects.toThrow(/no SingleFlightModule has bound/);
+  });
+
+  test('the advice in the errors works', async () => {
+    const eager = { provide: 'eager', useFactory: (counter) => counter.next(), inject: [Counter] };
+    const imports = [SingleFlightModule.forRootAsync({ useFactory: () => sleep(20, {}) })];
+    await expect(startApp({ imports, providers: [Counter, eager] })).rejects.toThrow(
+      "inject herdgate's cache and locks",
+    );
+    const patient = { ...eager, inject: [Counter, SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS] };
+    expect((await startApp({ imports, providers: [Counter, patient] })).app.get('eager')).toBe(1);
+
+    await expect(startApp({ options: { locks: memoryStore() } })).rejects.toThrow('as in { store }');
+    const options = { cache: createCache({ ttlMs: 5000 }), locks: { store: memoryStore() } };
+    const { app } = await startApp({ options, providers: [{ provide: Counter, useValue: new Counter() }] });
+    expect(await app.get(Counter).locked(() => twice(app.get(Counter)))).toEqual([1, 1]);
   });
 
   test('bad options stop the app', async () => {

@@ -1,8 +1,28 @@
 import { Inject, Injectable, Scope } from '@nestjs/common';
 import { REQUEST } from '@nestjs/core';
-import { createCache, SingleFlight as PlainSingleFlight } from 'herdgate';
-import { Invalidates, Locked, SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS, SingleFlight } from 'herdgate/nestjs';
-import { defer, EMPTY, isObservable, lastValueFrom, map, Observable, of, Subject, throwError, toArray } from 'rxjs';
+import { cachedMethod, createCache, SingleFlight as PlainSingleFlight } from 'herdgate';
+import {
+  InjectCache,
+  InTransaction,
+  Invalidates,
+  Locked,
+  SINGLE_FLIGHT_CACHE,
+  SINGLE_FLIGHT_LOCKS,
+  SingleFlight,
+} from 'herdgate/nestjs';
+import {
+  concat,
+  defer,
+  EMPTY,
+  isObservable,
+  lastValueFrom,
+  map,
+  Observable,
+  of,
+  Subject,
+  throwError,
+  toArray,
+} from 'rxjs';
 import { expect, test } from 'vitest';
 import { gate } from '../support/gate.js';
 import { startApp } from './apps.js';
@@ -55,6 +75,49 @@ export function providerBehaviour() {
       async update() {}
     }
     await expect(start(Writer)).rejects.toThrow(/"fnid" is not a @SingleFlight method/);
+  });
+
+  test('a request-scoped provider needs a key that sees the request, or sameData', async () => {
+    const provider = (options) => {
+      @Injectable({ scope: Scope.REQUEST })
+      class Countries {
+        @SingleFlight(options)
+        async find(_id) {
+          return Math.random();
+        }
+      }
+      return Countries;
+    };
+    await expect(startApp({ providers: [provider({ key: (id) => id })] })).rejects.toThrow(/request-scoped.*sameData/);
+    const Countries = provider({ sameData: true });
+    const { app } = await startApp({ providers: [Countries] });
+    expect(await (await app.resolve(Countries)).find(1)).toBe(await (await app.resolve(Countries)).find(1));
+  });
+
+  test("a misspelt name in calls stops the app, and an unknown one is told to Nest's logger", async () => {
+    class Catalog {
+      @InjectCache() cache;
+      @SingleFlight()
+      async list() {}
+      onModuleInit() {
+        this.cache.wrap('prices', () => 1);
+      }
+    }
+    const lines = [];
+    const setUp = (app) => app.useLogger({ log() {}, error() {}, warn: (line) => lines.push(line) });
+    const startWith = (name) => {
+      class Writer {
+        @Invalidates({ calls: { [name]: () => [] } })
+        async update() {}
+      }
+      return startApp({ providers: [Writer, Catalog], setUp });
+    };
+    for (const name of ['Catalog.lsit', 'Catalogue.list', 'Catalog.everything']) {
+      await expect(startWith(name)).rejects.toThrow(/Writer.update: `calls` has .* Did you mean "Catalog.list"/);
+    }
+    await expect(startWith('price')).rejects.toThrow('Did you mean "prices"');
+    for (const name of ['Catalog.list', 'prices', 'Billing.invoice']) await startWith(name);
+    expect(lines).toEqual([expect.stringContaining('"Billing.invoice", but nothing in this app')]);
   });
 
   test('a DTO is keyed by its class, fields and getters, and copied; hidden state needs a key', async () => {
@@ -118,6 +181,25 @@ export function providerBehaviour() {
     await expect(all(feed.declared('broken'))).rejects.toThrow(RangeError);
   });
 
+  test("resultTags and storeIf see an Observable's last value, and what was built on it goes with it", async () => {
+    class Feed {
+      runs = 0;
+      @SingleFlight({ resultTags: (last) => `run:${last}`, storeIf: (last) => last > 1 })
+      latest(): Observable<number> {
+        return of(0, ++this.runs);
+      }
+      @SingleFlight()
+      async page() {
+        return lastValueFrom(this.latest());
+      }
+    }
+    const [feed, app] = await start(Feed);
+    expect([await all(feed.latest()), await feed.page(), await all(feed.latest())]).toEqual([[0, 1], 2, [0, 2]]);
+    await app.get(SINGLE_FLIGHT_CACHE).invalidateTags('run:2');
+    expect(await feed.page()).toBe(3);
+    expect(await all(await cachedMethod(feed, 'latest').refresh())).toEqual([0, 4]);
+  });
+
   test('so does one that does not declare it, or that promises one, also on a hit', async () => {
     class Feed {
       runs = 0;
@@ -177,6 +259,25 @@ export function providerBehaviour() {
     const [feed] = await start(Feed);
     await expect(all(feed.hung())).rejects.toMatchObject({ status: 503, cause: { code: 'LOAD_TIMEOUT' } });
     await expect.poll(() => silent.observed).toBe(false);
+  });
+
+  test('@InTransaction lasts until an Observable has completed', async () => {
+    class Stock {
+      runs = 0;
+      @SingleFlight()
+      async count() {
+        return ++this.runs;
+      }
+      @InTransaction()
+      recount(): Observable<number> {
+        return concat(
+          defer(() => this.count()),
+          defer(() => this.count()),
+        );
+      }
+    }
+    const [stock] = await start(Stock);
+    expect([await stock.count(), await all(stock.recount()), await stock.count()]).toEqual([1, [2, 3], 1]);
   });
 
   test('an Observable write holds its lock, and invalidates, when it completes', async () => {

@@ -24,7 +24,49 @@ function closing<Source extends { close(): Promise<void> }>(source: Source) {
   return source;
 }
 
+async function sums(metrics: ReturnType<typeof otel>, name: string, label: string) {
+  const totals = {};
+  for (const { labels, value } of await metrics.find(name))
+    totals[labels[label]] = (totals[labels[label]] ?? 0) + value;
+  return totals;
+}
+
 describe.each(Object.entries({ prometheus, otel }))('%s', (_name, client) => {
+  test('reports the limit, the queue, the time queued and shed loads', async () => {
+    const metrics = client();
+    const cache = await suite.open({ maxConcurrentLoads: 1, name: 'product' });
+    const unlimited = await suite.open({ maxConcurrentLoads: Number.POSITIVE_INFINITY, namespace: 'unlimited' });
+    metrics.watch({ cache });
+    metrics.watch({ cache: unlimited });
+    const loader = gatedLoader<number>();
+    const calls = ['a', 'b', 'c'].map((key) => cache.getOrRebuild(key, loader.load));
+    await loader.started;
+    await cache.getOrRebuild('d', loader.load, { waitMs: 200, fallback: () => 0 });
+    await expect.poll(() => metrics.by('cache_shed_total', 'name')).toEqual({ product: 1 });
+    const gauges = ['load_limit', 'running_loads', 'queued_loads'].map((name) => metrics.value(`cache_${name}`));
+    expect(await Promise.all(gauges)).toEqual([1, 1, 2]);
+    loader.finish(1);
+    await Promise.all(calls);
+    expect(await metrics.value('cache_queue_seconds_count')).toBe(2);
+    expect(await metrics.value('cache_queue_seconds_sum')).toBeCloseTo(cache.stats().gate.queuedMs / 1000);
+  });
+
+  test.each([
+    [3, 300],
+    [25, client === otel ? 1300 : 2500],
+  ])('with %i namespaces of 100 names, every call counts in its namespace, and %i by name', async (count, named) => {
+    const metrics = client();
+    for (let space = 0; space < count; space++) {
+      const cache = closing(createCache({ namespace: `space${space}` }));
+      metrics.watch({ cache });
+      for (let id = 0; id < 100; id++) await cache.getOrRebuild(`${id}`, () => id, { name: `name${id}` });
+    }
+    for (const name of ['cache_calls_total', 'cache_load_seconds_count']) {
+      expect(Object.values(await sums(metrics, name, 'namespace'))).toEqual(Array(count).fill(100));
+      expect(count * 100 - ((await sums(metrics, name, 'name'))['(other)'] ?? 0)).toBeGreaterThanOrEqual(named);
+    }
+  });
+
   test('counts calls by source and loads by outcome, as stats() does', async () => {
     const metrics = client();
     const [cache, other] = [await suite.open({ name: 'product' }), await suite.open()];
@@ -204,9 +246,9 @@ describe.each(Object.entries({ prometheus, otel }))('%s', (_name, client) => {
 
 test('both clients report the same series, and the manual lists every metric', async () => {
   const clients = [prometheus(), otel()];
-  const [cache, locks] = [await suite.open(), closing(createLocks())];
+  const [cache, locks] = [await suite.open({ maxConcurrentLoads: 1 }), closing(createLocks())];
   for (const client of clients) client.watch({ cache, locks });
-  await Promise.all([1, 2].map(() => cache.getOrRebuild('key', () => sleep(1))));
+  await Promise.all(['key', 'key', 'queued'].map((key) => cache.getOrRebuild(key, () => sleep(1))));
   await locks.withLock('key', ignore);
   const series = (samples: Sample[]) => samples.map(({ name, labels }) => `${name} ${Object.entries(labels).sort()}`);
   const [first, second] = await Promise.all(clients.map((client) => client.samples()));

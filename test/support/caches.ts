@@ -1,14 +1,44 @@
 import { type Cache, type CacheOptions, createCache } from 'herdgate';
 import { afterAll, afterEach, beforeAll, expect } from 'vitest';
+import { connect, disconnect, library } from './clients.js';
 import { type RedisServer, startRedis } from './redis.js';
+
+/** Servers that hold a suite's keys, and the way to them: a URL or, for a Cluster client, the seeds. */
+interface Deployment {
+  nodes: RedisServer[];
+  url?: string;
+  seeds?: { host: string; port: number }[];
+  stop(): unknown;
+}
+
+/** The values of the keys that match a pattern, whatever their slots. */
+const VALUES = `local values = {}
+for i, key in ipairs(redis.call('KEYS', ARGV[1])) do values[i] = redis.call('GET', key) end
+return values`;
+
+async function startOneServer(): Promise<Deployment> {
+  const server = await startRedis();
+  return { nodes: [server], url: server.url, stop: server.stop };
+}
 
 /**
  * Gives a suite a Redis of its own, and caches that share a fresh namespace in each test.
  * After each test the caches are closed, and no lease or key without an expiry may be left.
  */
-export function useCaches(tier: 'memory' | 'redis' = 'redis') {
+export function useCaches(tier: 'memory' | 'redis' = 'redis', start = startOneServer) {
   const opened: Cache[] = [];
+  const clients: unknown[] = [];
+  let deployment: Deployment;
   let tests = 0;
+
+  async function source() {
+    const { url, seeds } = deployment;
+    if (url && library === 'ioredis') return url;
+    const client = await connect(url ? { url } : { seeds });
+    clients.push(client);
+    return client;
+  }
+
   const suite = {
     server: undefined as unknown as RedisServer,
     get namespace() {
@@ -16,7 +46,7 @@ export function useCaches(tier: 'memory' | 'redis' = 'redis') {
     },
     /** Timing is exact unless a test asks otherwise, and a busy machine is no outage. */
     async open(options: CacheOptions = {}) {
-      const redis = tier === 'redis' ? { redis: suite.server.url, storeTimeoutMs: 10_000 } : {};
+      const redis = tier === 'redis' ? { redis: options.redis ?? (await source()), storeTimeoutMs: 10_000 } : {};
       const cache = createCache({ namespace: suite.namespace, jitter: 0, earlyRefresh: false, ...redis, ...options });
       opened.push(cache);
       await cache.ready();
@@ -25,8 +55,8 @@ export function useCaches(tier: 'memory' | 'redis' = 'redis') {
     /** The claim records of this test, which begin with their owner. */
     async claims() {
       if (tier === 'memory') return [];
-      const keys = (await suite.server.call('keys', `*${suite.namespace}:*}:c`)) as string[];
-      return keys.length === 0 ? [] : ((await suite.server.call('mget', ...keys)) as string[]);
+      const found = deployment.nodes.map((node) => node.call('eval', VALUES, 0, `*${suite.namespace}:*}:c`));
+      return (await Promise.all(found)).flat() as string[];
     },
     leases: async () => (await suite.claims()).filter((record) => record && !record.startsWith('|')),
     /** Resolves once another process is waiting for a lease. */
@@ -34,19 +64,25 @@ export function useCaches(tier: 'memory' | 'redis' = 'redis') {
   };
 
   beforeAll(async () => {
-    if (tier === 'redis') suite.server = await startRedis();
+    if (tier === 'memory') return;
+    deployment = await start();
+    suite.server = deployment.nodes[0];
   });
-  afterAll(() => suite.server?.stop());
+  afterAll(() => deployment?.stop());
   afterEach(async () => {
     await Promise.all(opened.splice(0).map((cache) => cache.close()));
-    if (tier === 'redis') {
-      const leases = await suite.leases();
-      const [, keys, expiring] =
-        /keys=(\d+),expires=(\d+)/.exec(String(await suite.server.call('info', 'keyspace'))) ?? [];
-      await suite.server.call('flushall');
-      tests++;
-      expect({ leases, expiring }).toEqual({ leases: [], expiring: keys });
+    if (tier === 'memory') return;
+    await Promise.all(clients.splice(0).map(disconnect));
+    const leases = await suite.leases();
+    let lasting = 0;
+    for (const node of deployment.nodes) {
+      const [, keys = 0, expiring = 0] =
+        /keys=(\d+),expires=(\d+)/.exec(String(await node.call('info', 'keyspace'))) ?? [];
+      lasting += Number(keys) - Number(expiring);
+      await node.call('flushall');
     }
+    tests++;
+    expect({ leases, lasting }).toEqual({ leases: [], lasting: 0 });
   });
   return suite;
 }

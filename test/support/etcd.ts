@@ -3,11 +3,13 @@ import { freePort, program, startServer, tempDir, until } from './server.js';
 export interface EtcdOptions {
   /** etcd's own timing, for benchmarks. It syncs every write to disk either way. */
   durable?: boolean;
+  /** More flags, by name. */
+  flags?: Record<string, string>;
 }
 
 const url = (port: number) => `http://127.0.0.1:${port}`;
 
-async function startMember({ durable = false }: EtcdOptions, peerPorts: number[], index: number) {
+async function startMember({ durable = false, flags: more }: EtcdOptions, peerPorts: number[], index: number) {
   const dir = tempDir('etcd');
   const port = await freePort();
   const flags = {
@@ -19,6 +21,7 @@ async function startMember({ durable = false }: EtcdOptions, peerPorts: number[]
     'initial-advertise-peer-urls': url(peerPorts[index]),
     'initial-cluster': peerPorts.map((peer, at) => `m${at}=${url(peer)}`).join(','),
     ...(durable ? {} : { 'heartbeat-interval': 50, 'election-timeout': peerPorts.length === 1 ? 250 : 600 }),
+    ...more,
   };
   const get = async (path: string) => (await fetch(url(port) + path, { signal: AbortSignal.timeout(2000) })).text();
   const server = await startServer({

@@ -19,7 +19,7 @@ export async function startProxy(targetPort: number) {
   let holdingAll = false;
 
   const accept = (client: Socket) => {
-    const upstream = connect(targetPort, '127.0.0.1');
+    const upstream = connect(proxy.targetPort, '127.0.0.1');
     const backlog: (() => void)[] = [];
     const pass = (step: () => void) => (connection.held ? backlog.push(step) : step());
     const connection: ProxiedConnection = {
@@ -56,6 +56,8 @@ export async function startProxy(targetPort: number) {
   await once(server, 'listening');
   const proxy = {
     port: (server.address() as AddressInfo).port,
+    /** Where new connections go. */
+    targetPort,
     connections,
     /** Sees each chunk before it passes, and may hold or cut its connection. */
     onData: undefined as ((direction: Direction, chunk: Buffer, connection: ProxiedConnection) => void) | undefined,

@@ -9,9 +9,12 @@ const quiet = <Client extends Redis | Cluster>(client: Client) => {
   return client;
 };
 
+/** What an ioredis client needs behind twemproxy, which closes the connection on HELLO, INFO and CLIENT. */
+export const NO_HANDSHAKE = { protocol: 2, enableReadyCheck: false, disableClientInfo: true } as const;
+
 /** Sends one command on a connection of its own. */
 async function callOnce(port: number, name: string, ...args: (string | number)[]) {
-  const client = quiet(new Redis({ host, port, retryStrategy: () => null, enableReadyCheck: false }));
+  const client = quiet(new Redis({ host, port, retryStrategy: () => null, ...NO_HANDSHAKE }));
   try {
     return await client.call(name, ...args);
   } finally {
@@ -80,6 +83,31 @@ export async function startCluster(size = 3) {
       await Promise.all(nodes.map((node) => node.stop()));
     },
   };
+}
+
+/** A Redis in Cluster mode that owns all slots. Like a managed one with many shards, it refuses keys of two slots. */
+export async function startOneAddressCluster() {
+  const { nodes, stop } = await startCluster(1);
+  return { nodes, port: nodes[0].port, url: nodes[0].url, stop };
+}
+
+/** twemproxy before two servers. `pool` holds further lines of its configuration. */
+export async function startTwemproxy(pool = ['hash_tag: "{}"']) {
+  const [port, statsPort, ...nodes] = await Promise.all([freePort(), freePort(), startRedis(), startRedis()]);
+  const dir = tempDir('twemproxy');
+  const file = join(dir, 'nutcracker.yml');
+  const servers = nodes.map((node, index) => ` - ${host}:${node.port}:1 shard${index}`);
+  writeFileSync(
+    file,
+    ['main:', `listen: ${host}:${port}`, 'redis: true', ...pool, 'servers:', ...servers].join('\n  '),
+  );
+  const proxy = await startServer({
+    command: [program('nutcracker'), '-c', file, '-a', host, '-s', String(statsPort)],
+    dir,
+    isUp: () => callOnce(port, 'ping'),
+  });
+  const stop = () => Promise.all([proxy, ...nodes].map((server) => server.stop()));
+  return { nodes, port, url: `redis://${host}:${port}`, stop };
 }
 
 /** A master, its replica and one Sentinel, ready to fail over. `options` are what an ioredis client needs. */

@@ -1,5 +1,6 @@
 // Every cache behind one face. A peer is imported only by the process that measures it.
 import { type Cache, type CacheOptions, createCache } from 'herdgate';
+import type { Redis } from 'ioredis';
 import type { Keyv } from 'keyv';
 import type { Place } from '../harness/row.js';
 import { bothWays, type Connect, connect, host } from './redis.js';
@@ -12,7 +13,7 @@ export type Cached = (load: Get, place: Place) => Promise<Get & { memoryMisses?(
 
 /** An hour, so that nothing expires however long a run is. */
 export const TTL_MS = 3_600_000;
-const MAX_ENTRIES = 100_000;
+export const MAX_ENTRIES = 100_000;
 
 export const keyOf = (id: number): string => `product:${id}`;
 export const idOf = (key: string): number => Number(key.slice(key.indexOf(':') + 1));
@@ -42,43 +43,70 @@ export function herdgate(options?: CacheOptions, use: Use = direct, open = conne
 /** Where a peer keeps its entries: in Redis, or in memory alone, as copies or as the values themselves. */
 type Tier = Connect | 'copies' | 'shared';
 
-function bentocache(tier: Tier, inFront?: number): Cached {
+interface BentoTiers {
+  redis?: Redis;
+  /** Without it there is no memory tier. */
+  maxItems?: number;
+  serialize?: boolean;
+  hasBus?: boolean;
+}
+
+export async function openBentocache({ redis, maxItems, serialize = true, hasBus, ...timeouts }: BentoTiers) {
+  const { BentoCache, bentostore } = await import('bentocache');
+  const { memoryDriver } = await import('bentocache/drivers/memory');
+  const { redisBusDriver, redisDriver } = await import('bentocache/drivers/redis');
+  const store = bentostore();
+  if (maxItems) store.useL1Layer(memoryDriver({ maxItems, serialize }));
+  if (redis) store.useL2Layer(redisDriver({ connection: redis }));
+  if (redis && hasBus) store.useBus(redisBusDriver({ connection: redis }));
+  return new BentoCache({ default: 'main', ttl: TTL_MS, stores: { main: store }, ...timeouts }).use('main');
+}
+
+function bentocache(tier: Tier): Cached {
   return async (load, place) => {
-    const { BentoCache, bentostore } = await import('bentocache');
-    const { memoryDriver } = await import('bentocache/drivers/memory');
-    const { redisDriver } = await import('bentocache/drivers/redis');
-    const store =
-      typeof tier === 'string'
-        ? bentostore().useL1Layer(memoryDriver({ maxItems: MAX_ENTRIES, serialize: tier === 'copies' }))
-        : bentostore().useL2Layer(redisDriver({ connection: await tier(place) }));
-    if (inFront) store.useL1Layer(memoryDriver({ maxItems: inFront }));
-    const cache = new BentoCache({ default: 'main', ttl: TTL_MS, stores: { main: store } });
+    const cache = await openBentocache(
+      typeof tier === 'string' ? { maxItems: MAX_ENTRIES, serialize: tier === 'copies' } : { redis: await tier(place) },
+    );
     return (id) => cache.getOrSet({ key: keyOf(id), factory: () => load(id) });
   };
 }
 
+/** Without a client it keeps the values themselves, in memory. */
+export async function dedupeCache(load: Get, client?: Redis) {
+  const { createCache } = await import('async-cache-dedupe');
+  const storage = client
+    ? { type: 'redis' as const, options: { client } }
+    : { type: 'memory' as const, options: { size: MAX_ENTRIES } };
+  return createCache({ ttl: TTL_MS / 1000, storage }).define('product', { serialize: String }, load);
+}
+
 function asyncCacheDedupe(tier: Connect | 'shared'): Cached {
   return async (load, place) => {
-    const { createCache } = await import('async-cache-dedupe');
-    const storage =
-      tier === 'shared'
-        ? { type: 'memory' as const, options: { size: MAX_ENTRIES } }
-        : { type: 'redis' as const, options: { client: await tier(place) } };
-    const cache = createCache({ ttl: TTL_MS / 1000, storage }).define('product', { serialize: String }, load);
+    const cache = await dedupeCache(load, tier === 'shared' ? undefined : await tier(place));
     return (id) => cache.product(id);
   };
 }
 
-function layeredLoader(tier: Connect | 'lru-object' | 'lru-map', inFront?: number): Cached {
+interface LayeredTiers {
+  redis?: Redis;
+  memory?: { maxItems: number; cacheType?: 'lru-object' | 'lru-map' };
+}
+
+export async function openLayeredLoader(load: Get, { redis, memory }: LayeredTiers) {
+  const { Loader, RedisCache } = await import('layered-loader');
+  return new Loader<Value>({
+    dataSourceGetOneFn: (key) => load(idOf(key)),
+    ...(memory && { inMemoryCache: { ...memory, ttlInMsecs: TTL_MS } }),
+    ...(redis && { asyncCache: new RedisCache<Value>(redis as never, { json: true, ttlInMsecs: TTL_MS }) }),
+  });
+}
+
+function layeredLoader(tier: Connect | 'lru-object' | 'lru-map'): Cached {
   return async (load, place) => {
-    const { Loader, RedisCache } = await import('layered-loader');
-    const loader = new Loader<Value>({
-      dataSourceGetOneFn: (key) => load(idOf(key)),
-      ...(inFront && { inMemoryCache: { ttlInMsecs: TTL_MS, maxItems: inFront } }),
-      ...(typeof tier === 'string'
-        ? { inMemoryCache: { cacheType: tier, ttlInMsecs: TTL_MS, maxItems: MAX_ENTRIES } }
-        : { asyncCache: new RedisCache<Value>((await tier(place)) as never, { json: true, ttlInMsecs: TTL_MS }) }),
-    });
+    const loader = await openLayeredLoader(
+      load,
+      typeof tier === 'string' ? { memory: { cacheType: tier, maxItems: MAX_ENTRIES } } : { redis: await tier(place) },
+    );
     return (id) => loader.get(keyOf(id)) as Promise<Value>;
   };
 }
@@ -136,14 +164,6 @@ export const sharingPeers = {
   'cache-manager': cacheManager('shared'),
 };
 
-/** Peers with `maxItems` entries in memory and Redis behind. layered-loader gives no copies. */
-export function twoTierPeers(maxItems: number): Record<string, Cached> {
-  return {
-    ...bothWays('bentocache', (open) => bentocache(open, maxItems)),
-    ...bothWays('layered-loader', (open) => layeredLoader(open, maxItems)),
-  };
-}
-
 /** The two fastest on Redis. */
 export function fastRedisPeers(open = connect): Record<string, Cached> {
   return {
@@ -159,5 +179,5 @@ export const redisPeers = {
   cacheable: cacheable('redis'),
 };
 
-/** For rows that count, where auto-pipelining changes nothing. */
+/** For rows that count or have one caller, where auto-pipelining cannot help. */
 export const plainRedisPeers = Object.fromEntries(Object.entries(redisPeers).filter(([name]) => !name.includes('(')));

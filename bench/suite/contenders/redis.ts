@@ -8,15 +8,26 @@ export type Connect = (place: Place, enableAutoPipelining?: boolean) => Promise<
 
 async function whenReady(client: Redis): Promise<Redis> {
   await once(client, 'ready');
-  return client;
+  // Storms kill Redis, and ioredis prints every error that has no listener.
+  return client.on('error', () => {});
 }
 
 export const connect: Connect = ({ port }, enableAutoPipelining = false) =>
   whenReady(new Redis({ host, port, enableAutoPipelining }));
 
+/** While Redis is away its commands fail at once, in place of waiting for over a minute. */
+export const connectFailingFast: Connect = ({ port }) =>
+  whenReady(new Redis({ host, port, enableOfflineQueue: false, maxRetriesPerRequest: 0 }));
+
 /** Typed as one Redis, because not every peer's types admit the Cluster that its code accepts. */
 export const connectCluster: Connect = ({ port }, enableAutoPipelining = false) =>
   whenReady(new Cluster([{ host, port }], { enableAutoPipelining }) as unknown as Redis);
+
+/** For herdgate, which takes either client, with the options that its users would have. */
+export const connectNodeRedis: Connect = async ({ port }) => {
+  const { createClient } = await import('@redis/client');
+  return (await createClient({ socket: { host, port } }).connect()) as unknown as Redis;
+};
 
 /** A peer with and without auto-pipelining, of which the report keeps the better. */
 export function bothWays<T>(name: string, make: (open: Connect) => T, open = connect): Record<string, T> {

@@ -1,7 +1,9 @@
 // The ways in which an app calls the cache, other than a bare `getOrRebuild`.
-import { SingleFlight } from 'herdgate';
-import { direct, keyOf, TTL_MS, type Use } from './caches.js';
-import type { Value } from './values.js';
+import { type CallOptions, SingleFlight } from 'herdgate';
+import { together } from '../harness/loop.js';
+import { direct, type Get, keyOf, TTL_MS, type Use } from './caches.js';
+import { tiny, type Value } from './values.js';
+import { fill } from './workloads.js';
 
 /** Three call sites, each with an options literal of its own shape. */
 export const withOptions: Use = (cache, load) => (id) => {
@@ -35,14 +37,61 @@ export const decorated: Use = (cache, load) => {
   return (id) => products.find(id);
 };
 
-/** Two tags built for each call: one of the entry's own, and one that it shares. */
-export const tagged: Use = (cache, load) => (id) =>
-  cache.getOrRebuild(keyOf(id), () => load(id), { tags: [keyOf(id), `seller:${id % 100}`] });
+export const calledWith =
+  (options: CallOptions<Value>): Use =>
+  (cache, load) =>
+  (id) =>
+    cache.getOrRebuild(keyOf(id), () => load(id), options);
+
+export const wrappedMany: Use = (cache, load) =>
+  cache.wrapMany('product', async (ids: number[]) => {
+    const values = await Promise.all(ids.map(load));
+    return new Map(values.map((value) => [value.id, value]));
+  }) as Get;
+
+/** One of the entry's own, and one that it shares. */
+export const tagsOf = (id: number): string[] => [keyOf(id), `seller:${id % 100}`];
+
+export const tagged: Use = (cache, load) => (id) => cache.getOrRebuild(keyOf(id), () => load(id), { tags: tagsOf(id) });
 
 /** `count` tags for each entry, from a pool of a hundred such sets. */
-export function manyTags(count: number): Use {
+function tagSets(count: number): (id: number) => string[] {
   const sets = Array.from({ length: 100 }, (_, set) => Array.from({ length: count }, (_, n) => `tag:${set}:${n}`));
-  return (cache, load) => (id) => cache.getOrRebuild(keyOf(id), () => load(id), { tags: sets[id % 100] });
+  return (id) => sets[id % 100] as string[];
+}
+
+export function manyTags(count: number): Use {
+  const setOf = tagSets(count);
+  return (cache, load) => (id) => cache.getOrRebuild(keyOf(id), () => load(id), { tags: setOf(id) });
+}
+
+export function resultTagged(count: number): Use {
+  const setOf = tagSets(count);
+  return calledWith({ resultTags: ({ id }) => setOf(id) });
+}
+
+const PARTS = 5000;
+
+/** Each load makes `count` cached calls, which go round keys that are warm. */
+export function nested(count: number, options?: CallOptions<Value>): Use {
+  return async (cache, load) => {
+    const part = (n: number): Promise<Value> => cache.getOrRebuild(`part:${n % PARTS}`, () => tiny(n % PARTS), options);
+    await fill(part, PARTS);
+    return (id) =>
+      cache.getOrRebuild(keyOf(id), async () => {
+        await together(count, (n) => part(id * count + n));
+        return load(id);
+      });
+  };
+}
+
+/** Every hundredth call first invalidates a key that no entry was built from. */
+export function amidWrites(use: Use = direct): Use {
+  return async (cache, load) => {
+    const get = await use(cache, load);
+    let calls = 0;
+    return (id) => (++calls % 100 === 0 ? cache.invalidate(`part:${PARTS + calls}`).then(() => get(id)) : get(id));
+  };
 }
 
 let tenant = '';

@@ -68,10 +68,12 @@ export const copyPage = (value: Page): Page => ({ ...value, rows: value.rows.map
 /** About 20 B. */
 export const tiny = (id: number): Value & { stock: number } => ({ id, stock: id % 90 });
 
+const dayOf = (id: number): Date => new Date(1_770_000_000_000 + id * 1000);
+
 export const datedOrder = (id: number): Value & Record<string, unknown> => ({
   ...order(id),
-  placedOn: new Date(1_770_000_000_000 + id * 1000),
-  shippedOn: new Date(1_770_090_000_000 + id * 1000),
+  placedOn: dayOf(id),
+  shippedOn: dayOf(id + 90_000),
 });
 
 /** As an ORM's entity. */
@@ -94,3 +96,16 @@ const shapes: ((id: number) => Value)[] = [
 
 /** Small values of eight shapes, as one app's cache holds. Code that is fast for one shape only shows here. */
 export const mixed = (id: number): Value => (shapes[id % shapes.length] as (id: number) => Value)(id);
+
+const datedShapes: ((id: number) => Value)[] = [
+  (id) => ({ ...product(id), updatedAt: dayOf(id) }),
+  datedOrder,
+  (id) => ({ id, email: `user${id}@example.com`, roles: ['buyer'], profile: { locale: 'nl' }, seenAt: dayOf(id) }),
+  (id) => ({ id, title: `Caring for kettle ${id}`, body: 'Descale it monthly. '.repeat(8), publishedAt: dayOf(id) }),
+];
+
+/** Rows of four shapes with Dates. Every tenth value is a list of 20 rows of one shape. */
+export function serviceValue(id: number): Value {
+  const row = datedShapes[(id + Math.floor(id / 10)) % datedShapes.length] as (id: number) => Value;
+  return id % 10 === 0 ? page(20, row)(id) : row(id);
+}

@@ -4,9 +4,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { loop, machineTime, together } from '../harness/loop.js';
 import type { Contender, Sample } from '../harness/row.js';
 import type { Cached, Get } from './caches.js';
-import { mixed, product, type Value } from './values.js';
+import { product, type Value } from './values.js';
 
-type Workload = (cached: Cached) => Contender;
+export type Workload = (cached: Cached) => Contender;
 
 /** A database that answers at once, and counts its queries. */
 export function database(value: (id: number) => Value = product): { loads: number; load: Get } {
@@ -38,17 +38,20 @@ interface Hits {
   concurrency?: number;
   /** Whether callers may be given one and the same object. */
   shared?: boolean;
+  /** Whether values are compared as JSON, because they refer to an ORM's internals. */
+  asJson?: boolean;
 }
 
 /** Reads warm keys in a scattered order. */
-export function hits({ value = product, keys = 10_000, concurrency, shared }: Hits = {}): Workload {
+export function hits({ value = product, keys = 10_000, concurrency, shared, asJson }: Hits = {}): Workload {
   return (cached) => async (place) => {
     const db = database(value);
     const get = await cached(db.load, place);
     await fill(get, keys);
+    const shown = (each: Value): unknown => (asJson ? JSON.parse(JSON.stringify(each)) : each);
     for (let id = 0; id < Math.min(keys, 8); id++) {
-      if (!shared) spoil(await get(id));
-      assert.deepEqual(await get(id), value(id));
+      if (!shared && !asJson) spoil(await get(id));
+      assert.deepEqual(shown(await get(id)), shown(value(id)));
     }
     // 7919 is prime, so every key comes up once before any comes again.
     const ids = Uint32Array.from({ length: keys }, (_, n) => (n * 7919) % keys);
@@ -73,23 +76,6 @@ export function misses(concurrency: number, value?: (id: number) => Value): Work
       call: await cached(db.load, place),
       isRight: (result, n) => result.id === n,
       after: (calls) => assert.equal(db.loads, calls, `${db.loads} loads for ${calls} cold keys`),
-    });
-  };
-}
-
-/** Reads warm keys with a popularity of 1 / rank. */
-export function zipf(keys: number, concurrency: number): Workload {
-  return (cached) => async (place) => {
-    const db = database(mixed);
-    const get = await cached(db.load, place);
-    await fill(get, keys);
-    // Steps of the golden ratio cover [0, 1) evenly without a random generator, the same for every contender.
-    const idOf = (n: number): number => Math.floor(keys ** ((n * 0.618033988749895) % 1));
-    return loop({
-      concurrency,
-      call: (n) => get(idOf(n)),
-      isRight: (result, n) => result.id === idOf(n),
-      after: () => assert.equal(db.loads, keys, `${db.loads - keys} loads of keys that Redis holds`),
     });
   };
 }

@@ -61,3 +61,10 @@ export function machineTime(): number {
 export function together<T>(count: number, call: (n: number) => Promise<T>): Promise<T[]> {
   return Promise.all(Array.from({ length: count }, (_, n) => call(n)));
 }
+
+/** Numbers in [0, 1) that look random, and are the same for every contender. */
+export function scatter(n: number): number {
+  let bits = Math.imul(n ^ (n >>> 16), 0x7feb352d);
+  bits = Math.imul(bits ^ (bits >>> 15), 0x846ca68b);
+  return ((bits ^ (bits >>> 16)) >>> 0) / 2 ** 32;
+}

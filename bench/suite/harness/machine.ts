@@ -1,8 +1,9 @@
 import { spawnSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { arch, availableParallelism, cpus, totalmem, type } from 'node:os';
 import { locate } from '../../../scripts/servers.js';
+import { manifest } from './build.js';
 import type { Row, ServerName } from './row.js';
+import type { Settings } from './settings.js';
 
 export function hardware(): string {
   const model = cpus()[0]?.model.replace('unknown', '') || arch();
@@ -25,18 +26,19 @@ function serverVersion(server: ServerName): [string, string] {
   return [name, stdout?.match(/\d+(\.\d+)+/)?.[0] ?? 'not found'];
 }
 
-function manifest(folder: string): { version: string; devDependencies: Record<string, string> } {
-  return JSON.parse(readFileSync(new URL(`${folder}/package.json`, import.meta.url), 'utf8'));
-}
-
-export function versions(rows: Row[], withPeers: boolean): Record<string, string> {
-  const servers = new Set(rows.flatMap((row) => row.server ?? []));
-  const peers = Object.entries(manifest('..').devDependencies);
+export function versions(rows: Row[], { node, onlyHerdgate }: Settings): Record<string, string> {
+  const servers = new Set(
+    rows.flatMap(({ server = [] }) => (server === 'redis-and-postgres' ? (['redis', 'postgres'] as const) : server)),
+  );
+  const peers = Object.entries(manifest('.').devDependencies);
   return Object.fromEntries([
-    ['herdgate', manifest('../../..').version],
-    ['Node', process.versions.node],
+    ['herdgate', manifest('../..').version],
+    ['Node', node.version],
     ...[...servers].map(serverVersion),
-    ...['express', '@nestjs/core'].map((name) => [name, manifest(`../../../node_modules/${name}`).version]),
-    ...peers.filter(([name]) => withPeers && !name.startsWith('@types/')),
+    ...['express', 'fastify', 'hono', '@nestjs/core'].map((name) => [
+      name,
+      manifest(`../../node_modules/${name}`).version,
+    ]),
+    ...peers.filter(([name]) => !onlyHerdgate && !name.startsWith('@types/')),
   ]);
 }

@@ -1,5 +1,5 @@
 import type { Figures } from './measure.js';
-import { type Measure, quantile, type Row, type Target } from './row.js';
+import { familyOf, type GroupedRow, type Measure, quantile, type Target } from './row.js';
 
 export interface Score {
   name: string;
@@ -12,16 +12,21 @@ export interface Score {
 /** One measure of one row. */
 export interface Result {
   row: string;
+  group: string;
+  /** The group's. */
+  title: string;
   measure: string | undefined;
   work: string;
   unit: string;
   better: Measure['better'];
   herdgate: Score;
-  /** The best rival. */
+  /** The best rival, or the contender that the measure names. */
   rival: Score | undefined;
   floor: Score | undefined;
   /** How many times better than `rival` herdgate is. */
   ratio: number | undefined;
+  /** The herdgate of another commit, and how many times better than it this one is. */
+  baseline: (Score & { ratio: number }) | undefined;
   target: Target | undefined;
   met: boolean | undefined;
   /** Every contender in its better configuration, the best first. */
@@ -40,10 +45,8 @@ function isMet(target: Target, { median, rounds }: Score, ratio: number | undefi
   return 'atLeast' in target ? median >= target.atLeast : Math.max(...rounds) <= target.atMost;
 }
 
-const family = ({ name }: Score): string => name.replace(/ \(.*/, '');
-
-export function resultsOf(row: Row, figures: Figures): Result[] {
-  return row.measures.map(({ name: measure, unit, better, target }, at) => {
+export function resultsOf(row: GroupedRow, figures: Figures, commit?: string): Result[] {
+  return row.measures.map(({ name: measure, unit, better, target, against }, at) => {
     const sign = better === 'higher' ? 1 : -1;
     const scores = [...figures].map(([name, rounds]) =>
       scoreOf(
@@ -52,16 +55,21 @@ export function resultsOf(row: Row, figures: Figures): Result[] {
       ),
     );
     const herdgate = scores[0] as Score;
+    const timesBetter = (other: Score): number => (herdgate.median / other.median) ** sign;
+    const baseline = scores.find(({ name }) => name === commit);
     const ranking = scores
+      .filter((score) => score !== baseline)
       .sort((a, b) => sign * (b.median - a.median))
-      .filter((score) => score === scores.find((other) => family(other) === family(score)));
-    const rival = ranking.find(({ name }) => row.rivals?.[name]);
+      .filter((score) => score === scores.find((other) => familyOf(other.name) === familyOf(score.name)));
+    const rival = ranking.find(({ name }) => (against ? familyOf(name) === against : row.rivals?.[name]));
     const floor = ranking.find(({ name }) => row.floor?.[name]);
     const isLimit = target !== undefined && 'atMost' in target;
-    const ratio = rival && !isLimit ? (herdgate.median / rival.median) ** sign : undefined;
+    const ratio = rival && !isLimit ? timesBetter(rival) : undefined;
     const met = target && isMet(target, herdgate, ratio);
     return {
       row: row.name,
+      group: row.group,
+      title: row.title,
       measure,
       work: row.work,
       unit,
@@ -70,6 +78,7 @@ export function resultsOf(row: Row, figures: Figures): Result[] {
       rival,
       floor,
       ratio,
+      baseline: baseline && { ...baseline, ratio: timesBetter(baseline) },
       target,
       met,
       ranking,

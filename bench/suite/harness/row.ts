@@ -1,6 +1,16 @@
 /** The servers that a row can ask for. Each contender gets one of its own. */
 export type ServerName =
-  'redis' | 'redis-fsync' | 'redis-delayed' | 'cluster' | 'redlock' | 'postgres' | 'mariadb' | 'zookeeper' | 'etcd';
+  | 'redis'
+  | 'redis-and-postgres'
+  | 'redis-fsync'
+  | 'redis-delayed'
+  | 'cluster'
+  | 'sharded'
+  | 'redlock'
+  | 'postgres'
+  | 'mariadb'
+  | 'zookeeper'
+  | 'etcd';
 
 /** What a contender's process is told when it starts. */
 export interface Place {
@@ -47,8 +57,20 @@ export interface Measure {
   unit: string;
   better: 'higher' | 'lower';
   target?: Target;
+  /** The contender that the ratio compares with, in place of the best rival. */
+  against?: string;
   /** The figure of one round, from one sample per process. */
   of(samples: Sample[], redis: RedisUse): number;
+}
+
+/** A storm's sizes and times, by name. */
+export type Shape = Record<string, number>;
+
+/** In a storm each round has new processes and servers, and there is no warm-up. */
+export interface StormSetup {
+  shape: Shape;
+  /** The peers run at the same time, where their figures are the database's doing and not the CPU's. */
+  arePeersTogether: boolean;
 }
 
 export interface Row {
@@ -57,10 +79,13 @@ export interface Row {
   server?: ServerName;
   /** Per contender. Default 1. */
   processes?: number;
+  /** Counted rounds, unless `--rounds` is given. Default 3. */
+  rounds?: number;
   /** For rows whose rounds are long and of a fixed size. */
   maxRounds?: number;
-  /** For a server that needs longer than two rounds to reach its speed. */
+  /** For a server that needs longer than usual to reach its speed. */
   warmUpMs?: number;
+  storm?: StormSetup;
   measures: Measure[];
   herdgate: Contender;
   /** The best of them is what the ratio compares with. */
@@ -70,6 +95,8 @@ export interface Row {
   /** Listed for comparison only, because they do another job or are not the target's subject. */
   others?: Contenders;
 }
+
+export type GroupedRow = Row & { group: string; title: string };
 
 type Role = 'rivals' | 'floor' | 'others';
 
@@ -87,6 +114,9 @@ export function field<Subject>(
     others: each('others'),
   };
 }
+
+/** A contender's name without its configuration. */
+export const familyOf = (name: string): string => name.replace(/ \(.*/, '');
 
 export function contendersOf(row: Row): Contenders {
   return { herdgate: row.herdgate, ...row.rivals, ...row.floor, ...row.others };
@@ -111,9 +141,16 @@ export function quantile(values: number[], share: number): number {
 export const WRAPPER: Target = { ratio: 0.5 };
 
 /** Operations a second, over all processes. */
+export const perSecond = (samples: Sample[]): number => sum(samples, 'perSecond');
+
 export function rate(unit: string, target?: Target): Measure {
-  return { unit, better: 'higher', target, of: (samples) => sum(samples, 'perSecond') };
+  return { unit, better: 'higher', target, of: perSecond };
 }
+
+export const rateAgainst = (against: string, unit: string, target?: Target): Measure => ({
+  ...rate(unit, target),
+  against,
+});
 
 /** A figure of the samples, summed over the processes, of which less is better. */
 export function cost(key: string, unit: string, target?: Target): Measure {

@@ -31,9 +31,12 @@ const durable = true;
 /** Each starts a server, and gives its nodes. */
 export const servers: Record<ServerName, () => Promise<Node[]>> = {
   redis: async () => [await startRedis()],
+  'redis-and-postgres': () => Promise.all([startRedis(), startPostgres()]),
   'redis-fsync': async () => [await startRedis(['appendonly yes', 'appendfsync always'])],
   'redis-delayed': async () => [await startDelayedRedis()],
   cluster: async () => (await startCluster()).nodes,
+  // One address, on which a command may still name the keys of one slot only.
+  sharded: async () => (await startCluster(1)).nodes,
   redlock: () => Promise.all([startRedis(), startRedis(), startRedis()]),
   postgres: async () => [await startPostgres({ durable })],
   mariadb: async () => [await startMariaDb({ durable })],

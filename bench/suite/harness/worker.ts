@@ -1,15 +1,15 @@
 // One process of one contender. It runs as tsc compiled it, without a loader.
 import { writeFileSync } from 'node:fs';
 import { Session } from 'node:inspector/promises';
-import { rows } from '../rows/index.js';
-import { contendersOf, type Place, type Round, type Turn } from './row.js';
+import { rowsOf } from '../rows/index.js';
+import { contendersOf, type Place, type Round, type Shape, type Turn } from './row.js';
 
 let round: Round;
 const inspector = new Session();
 
 const methods = {
-  async setUp(rowName: string, name: string, place: Place): Promise<void> {
-    const row = rows.find((each) => each.name === rowName);
+  async setUp(rowName: string, name: string, place: Place, changes: Shape): Promise<void> {
+    const row = rowsOf(changes).find((each) => each.name === rowName);
     const contender = row && contendersOf(row)[name];
     if (!contender) throw new Error(`The build has no ${name} in ${rowName}`);
     round = await contender(place);

@@ -20,21 +20,21 @@ import {
 import { bothWays, connect } from '../contenders/redis.js';
 import { copyPage, copyProduct, page } from '../contenders/values.js';
 import { hits, misses, stampede } from '../contenders/workloads.js';
-import { all, cost, field, quantile, type Row, rate } from '../harness/row.js';
+import { all, cost, field, quantile, type Row, rate, rateAgainst } from '../harness/row.js';
 
 export const cache: Row[] = [
   {
     name: 'memory-hit-small',
     work: 'Memory hit, own copy of 200 B, 10,000 keys',
     server: 'redis',
-    measures: [rate('calls/s', { ratio: 10 })],
+    measures: [rateAgainst('bentocache', 'calls/s', { ratio: 10 }), rate('calls/s')],
     ...field(hits(), { herdgate: herdgate(), rivals: copyingPeers, floor: { 'Map and copy': mapFloor(copyProduct) } }),
   },
   {
     name: 'memory-hit-large',
     work: 'Memory hit, own copy of 100 rows (20 KB), 500 keys',
     server: 'redis',
-    measures: [rate('calls/s', { ratio: 2 })],
+    measures: [rateAgainst('bentocache', 'calls/s', { ratio: 6 }), rate('calls/s')],
     ...field(hits({ value: page(100), keys: 500 }), {
       herdgate: herdgate(),
       rivals: copyingPeers,
@@ -71,7 +71,7 @@ export const cache: Row[] = [
     measures: [rate('calls/s', { ratio: 0.9 })],
     ...field(hits(), {
       herdgate: herdgate({ memory: false }),
-      rivals: redisPeers,
+      rivals: plainRedisPeers,
       floor: { 'bare GET': readFloor('get') },
     }),
   },
@@ -79,12 +79,12 @@ export const cache: Row[] = [
     name: 'cold-miss',
     work: 'Lock, load and store a new key, 256 callers. The other caches take no lock',
     server: 'redis',
-    measures: [rate('calls/s', { ratio: 2 })],
+    measures: [rate('calls/s', { ratio: 2.5 }), rateAgainst('recipe on node-redis', 'calls/s', { ratio: 1 })],
     ...field(misses(256), {
       herdgate: herdgate(),
       rivals: bothWays('SET NX recipe', recipe),
       floor: { 'two bare scripts': missFloor },
-      others: { 'SET NX recipe on node-redis': nodeRedisRecipe, ...fastRedisPeers() },
+      others: { 'recipe on node-redis': nodeRedisRecipe, ...fastRedisPeers() },
     }),
   },
   {
@@ -92,7 +92,7 @@ export const cache: Row[] = [
     work: 'One cold key, 4 processes with 500 callers each',
     server: 'redis',
     processes: 4,
-    maxRounds: 3,
+    maxRounds: 2,
     measures: [cost('loads', 'loads', { atMost: 1 })],
     ...field(stampede(500, 100), { herdgate: herdgate(), rivals: plainRedisPeers }),
   },
@@ -124,7 +124,7 @@ export const cache: Row[] = [
     work: 'The same with a 2 s loader: commands that Redis ran, those inside scripts included',
     server: 'redis',
     processes: 4,
-    maxRounds: 2,
+    maxRounds: 1,
     measures: [{ unit: 'commands', better: 'lower', target: { ratio: 2 }, of: (_, redis) => redis.commands }],
     ...field(stampede(500, 2000), {
       herdgate: herdgate(),

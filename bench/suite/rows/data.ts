@@ -1,10 +1,11 @@
 import type { CacheOptions } from 'herdgate';
 import { missFloor, readFloor, recipe } from '../contenders/by-hand.js';
-import { copyingPeers, direct, fastRedisPeers, herdgate, twoTierPeers } from '../contenders/caches.js';
-import { bothWays, connectCluster } from '../contenders/redis.js';
-import { datedOrder, mixed, mixedPage, Order, page, tiny, type Value } from '../contenders/values.js';
-import { hits, misses, zipf } from '../contenders/workloads.js';
-import { field, type Row, rate } from '../harness/row.js';
+import { copyingPeers, direct, fastRedisPeers, herdgate, type Use } from '../contenders/caches.js';
+import { type Orm, orms } from '../contenders/orms.js';
+import { bothWays, type Connect, connect, connectCluster, connectNodeRedis } from '../contenders/redis.js';
+import { datedOrder, mixed, mixedPage, Order, type Page, page, type Value } from '../contenders/values.js';
+import { hits, misses, type Workload } from '../contenders/workloads.js';
+import { type Contender, field, type Row, rate } from '../harness/row.js';
 
 const measures = [rate('calls/s')];
 const noMemory = { memory: false };
@@ -44,43 +45,90 @@ function againstPlain(name: string, what: string, row: (id: number) => object, o
   });
 }
 
+/** The rival caches plain rows with herdgate, and makes instances of them after each hit. */
+function ormRows(orm: keyof typeof orms): Row[] {
+  const row = (tier: 'memory' | 'redis', length: number): Row => {
+    const load = { keys: 100, concurrency: tier === 'memory' ? 1 : 64, asJson: true };
+    const contender =
+      (use: (made: Orm) => Use): Contender =>
+      async (place) => {
+        const made = await orms[orm]();
+        const value = page(length, (id) => made.hydrate(datedOrder(id)));
+        return hits({ ...load, value })(herdgate({ types: made.types, memory: tier === 'memory' }, use(made)))(place);
+      };
+    const byHand =
+      ({ hydrate }: Orm): Use =>
+      (cache, query) => {
+        const get = direct(cache, (id) => query(id).then(() => page(length, datedOrder)(id)));
+        return (id) => get(id).then((plain) => ({ id, rows: (plain as Page).rows.map(hydrate) }));
+      };
+    return {
+      name: `${orm.toLowerCase()}-${tier}${length > 1 ? '-large' : ''}`,
+      work: `${tier === 'memory' ? 'Memory hit' : 'Redis hit, 64 callers,'} on ${length} of ${orm}'s rows`,
+      server: 'redis',
+      measures,
+      herdgate: contender(() => direct),
+      rivals: { 'hydrating plain rows': contender(byHand) },
+    };
+  };
+  return [row('memory', 1), row('memory', 50), row('redis', 50)];
+}
+
 export const values: Row[] = [
-  ...againstPeers('value-tiny', '20 B', tiny, 10_000, 256),
-  ...againstPeers('value-mixed', 'small values of eight shapes', mixed, 10_000, 256),
+  ...againstPeers('value-mixed', 'small values of eight shapes', mixed, 4000, 256),
   ...againstPeers('value-pages', '100 rows (20 KB) of eight shapes', mixedPage, 500, 16),
-  ...againstPeers('value-huge', '10,000 rows (2 MB)', page(10_000), 4, 2),
   ...againstPlain('value-dates', 'rows with two Dates each', datedOrder),
   ...againstPlain('value-classes', 'class instances with two Dates each', (id) => new Order(id), { types: [Order] }),
-  {
-    name: 'zipf-eviction',
-    work: '30,000 keys of Zipf popularity in Redis, room for 3,000 in memory, 64 callers. layered-loader gives no copies',
-    server: 'redis',
-    measures,
-    ...field(zipf(30_000, 64), { herdgate: herdgate({ memory: { maxEntries: 3000 } }), rivals: twoTierPeers(3000) }),
-  },
+  ...ormRows('Sequelize'),
+  ...ormRows('Mongoose'),
 ];
 
+/** A hit and a miss where a command may name the keys of one slot only. */
+function slotted(server: 'cluster' | 'sharded', where: string, open: Connect): Row[] {
+  return [
+    {
+      name: `${server}-hit`,
+      work: `Redis hit ${where}, memory off, 256 callers`,
+      server,
+      measures,
+      ...field(hits({ keys: 4000, concurrency: 256 }), {
+        herdgate: herdgate(noMemory, direct, open),
+        rivals: fastRedisPeers(open),
+      }),
+    },
+    {
+      name: `${server}-miss`,
+      work: `Cold miss ${where}, 256 callers`,
+      server,
+      measures,
+      ...field(misses(256), { herdgate: herdgate({}, direct, open), rivals: bothWays('SET NX recipe', recipe, open) }),
+    },
+  ];
+}
+
+function onNodeRedis(name: string, work: string, workload: Workload, options?: CacheOptions): Row {
+  const [nodeRedis, ioredis] = [herdgate(options, direct, connectNodeRedis), herdgate(options)];
+  return {
+    name: `node-redis-${name}`,
+    work: `On node-redis: ${work}`,
+    server: 'redis',
+    measures,
+    ...field(workload, { herdgate: nodeRedis, rivals: { 'on ioredis': ioredis } }),
+  };
+}
+
 export const network: Row[] = [
-  {
-    name: 'cluster-hit',
-    work: 'Redis hit on a Cluster of three, memory off, 256 callers',
-    server: 'cluster',
-    measures,
-    ...field(hits({ concurrency: 256 }), {
-      herdgate: herdgate(noMemory, direct, connectCluster),
-      rivals: fastRedisPeers(connectCluster),
-    }),
-  },
-  {
-    name: 'cluster-miss',
-    work: 'Cold miss on a Cluster of three, 256 callers',
-    server: 'cluster',
-    measures,
-    ...field(misses(256), {
-      herdgate: herdgate({}, direct, connectCluster),
-      rivals: bothWays('SET NX recipe', recipe, connectCluster),
-    }),
-  },
+  onNodeRedis('hit', 'Redis hit, 200 B, 256 callers', hits({ keys: 4000, concurrency: 256 }), noMemory),
+  onNodeRedis('hit-serial', 'Redis hit, 200 B, one caller', hits({ keys: 1000 }), noMemory),
+  onNodeRedis(
+    'hit-large',
+    'Redis hit, 20 KB, 16 callers',
+    hits({ value: page(100), keys: 200, concurrency: 16 }),
+    noMemory,
+  ),
+  onNodeRedis('miss', 'cold miss, 256 callers', misses(256)),
+  ...slotted('cluster', 'on a Cluster of three', connectCluster),
+  ...slotted('sharded', 'behind one address for many shards', connect),
   {
     name: 'delayed-hit',
     work: 'Redis hit with 1 ms of delay, memory off, 64 callers',

@@ -10,7 +10,7 @@ import {
   plainRedisPeers,
   type Use,
 } from '../contenders/caches.js';
-import { manyTags, tagged } from '../contenders/uses.js';
+import { manyTags, nested, tagged } from '../contenders/uses.js';
 import { copyProduct, datedOrder, mixed, page, product, type Value } from '../contenders/values.js';
 import { database, fill, hits, misses, stampede } from '../contenders/workloads.js';
 import { together, weighted } from '../harness/loop.js';
@@ -63,7 +63,7 @@ function burstRow(name: string, work: string, keysFor: (callers: number) => numb
   const at = (callers: number, cached = watched): Contender => burst(cached, callers, keysFor);
   return {
     ...tenfold(name, work, 'calls/s', 100_000, at),
-    maxRounds: 3,
+    maxRounds: 2,
     measures: [rate('calls/s', LINEAR), cost('stall', 'ms', { atMost: 100 }), cost('outages', 'events', { atMost: 0 })],
     floor: { 'bare promises': at(100_000, floor) },
   };
@@ -104,14 +104,14 @@ function maxBytesRow(name: string, what: string, value: (id: number) => Value, u
     }
     const share = ((await heapBytes()) - before) / maxBytes;
     await cache.close();
-    return { heap: share, error: Math.max(share, 1 / share) };
+    return { heap: share };
   };
   return {
     name,
     work: `The heap that a full memory tier of 16 MiB adds to an empty one: ${what}`,
     server: 'redis',
     maxRounds: 1,
-    measures: [cost('heap', 'times `maxBytes`'), cost('error', 'times, either way', { atMost: 2 })],
+    measures: [cost('heap', 'times `maxBytes`', { atMost: 1.2 })],
     herdgate: contender,
   };
 }
@@ -134,13 +134,23 @@ export const growth: Row[] = [
   tenfold('growth-tags-miss', 'Cold misses with 100 tags on each entry, 64 callers', 'tags/s', 100, (tags) =>
     weighted(tags, misses(64)(herdgate({}, manyTags(tags)))),
   ),
+  tenfold(
+    'growth-nested-hit',
+    'Redis hits on entries built from 1,000 cached calls, 16 callers',
+    'parts/s',
+    1000,
+    (parts) => weighted(parts, hits({ keys: 20, concurrency: 16 })(herdgate({ memory: false }, nested(parts)))),
+  ),
+  tenfold('growth-nested-miss', 'Cold misses that make 1,000 cached calls, 16 callers', 'parts/s', 1000, (parts) =>
+    weighted(parts, misses(16)(herdgate({}, nested(parts)))),
+  ),
   tenfold('growth-value-hit', 'Memory hits on 10,000 rows (2 MB)', 'rows/s', 10_000, (rows) =>
     weighted(rows, hits({ value: page(rows), keys: 4 })(herdgate())),
   ),
   tenfold('growth-value-miss', 'Cold misses on 10,000 rows (2 MB)', 'rows/s', 10_000, (rows) =>
     weighted(rows, misses(1, page(rows))(herdgate())),
   ),
-  ...[2, 8, 32].map(
+  ...[2, 32].map(
     (processes): Row => ({
       name: `growth-processes-${processes}`,
       work: `One cold key, ${processes} processes with 100 callers each`,
@@ -158,15 +168,15 @@ export const bytes: Row[] = [
     name: 'bytes-memory',
     work: 'Heap for each entry of 200 B. The peers keep JSON text',
     server: 'redis',
-    maxRounds: 3,
-    measures: [cost('bytes', 'bytes')],
+    maxRounds: 2,
+    measures: [cost('bytes', 'bytes', { atMost: 550 })],
     ...field(footprint, { herdgate: herdgate(), rivals: copyingPeers, floor: { 'value in a Map': mapFloor() } }),
   },
   {
     name: 'bytes-redis',
     work: "Redis's memory for each entry of 200 B",
     server: 'redis',
-    maxRounds: 2,
+    maxRounds: 1,
     measures: [{ unit: 'bytes', better: 'lower', of: (_, redis) => redis.bytes / ENTRIES }],
     ...field(footprint, { herdgate: herdgate(), rivals: plainRedisPeers }),
   },

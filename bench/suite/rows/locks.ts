@@ -14,7 +14,7 @@ import {
   verrou,
   type WithLock,
 } from '../contenders/lockers.js';
-import { bothWays, connectCluster } from '../contenders/redis.js';
+import { bothWays, connect, connectCluster } from '../contenders/redis.js';
 import { loop, machineTime, together } from '../harness/loop.js';
 import {
   all,
@@ -108,6 +108,9 @@ const peers = {
   ...bothWays('redlock', redlock),
 };
 
+/** With one caller in a process, auto-pipelining only costs time. */
+const plainPeers = { verrou: verrou(connect), 'redis-semaphore': redisSemaphore(connect), redlock: redlock(connect) };
+
 export const locks: Row[] = [
   {
     name: 'lock-uncontended',
@@ -123,12 +126,12 @@ export const locks: Row[] = [
     server: 'redis',
     processes: 4,
     // Each process runs only a few thousand turns a second, so the compiler needs this long to settle.
-    warmUpMs: 4000,
+    warmUpMs: 3000,
     measures: [
       { unit: 'changes of owner/s', better: 'higher', target: { ratio: 3 }, of: ownerChangesPerSecond },
       { ...rate('locks/s'), name: 'throughput' },
     ],
-    ...field(contended, { herdgate: herdgate(), rivals: peers, floor: { 'bare BLPOP': handOverFloor } }),
+    ...field(contended, { herdgate: herdgate(), rivals: plainPeers, floor: { 'bare BLPOP': handOverFloor } }),
   },
 ];
 

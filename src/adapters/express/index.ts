@@ -1,4 +1,5 @@
-export type { FallbackResponse, FrontCacheOptions, HttpOptions, Middleware, SingleFlightOptions } from './api.js';
+export type { FallbackResponse, HttpOptions, ResponseSummary } from '../http/api.js';
+export { purge } from '../http/purge.js';
+export type { FrontCacheOptions, Middleware, SingleFlightOptions } from './api.js';
 export { frontCache } from './front-cache.js';
-export { purge } from './purge.js';
 export { singleFlight } from './single-flight.js';

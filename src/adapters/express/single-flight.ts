@@ -1,32 +1,29 @@
 import type { ServerResponse } from 'node:http';
 import type { Request } from 'express';
-import { UsageError } from '../../base/errors.js';
-import { invalidOption } from '../../base/options.js';
-import type { Core } from '../../cache-aside/core.js';
-import { scopePrefix } from '../../cache-aside/keys.js';
+import { forwarding } from '../http/keys.js';
+import { labelOf, Mount } from '../http/mount.js';
+import { originOf, setHead } from '../http/node/head.js';
+import { NodePort } from '../http/node/port.js';
+import type { Listener } from '../http/node/tap.js';
+import { checkRouteOptions } from '../http/options.js';
+import type { Reply, Run } from '../http/port.js';
+import { dropIgnored, type IsIgnored, withoutIgnored } from '../http/query.js';
+import { serve } from '../http/request-flow.js';
 import type { Middleware, SingleFlightOptions } from './api.js';
-import { Exchange, markBypass, unfit } from './exchange.js';
-import { names } from './headers.js';
-import { entryId, forwarding, origin } from './ids.js';
-import { leadOf, type Target } from './lead.js';
-import { type Config, checkOptions, configure } from './options.js';
-import { routeRule } from './policy.js';
-import { nextRank, type Route, siteOf } from './site.js';
-import { variantOf } from './stored.js';
-import { inheritsWrappers, isWrapped } from './wrappers.js';
+import { badges, type ExpressPlace, placeOf } from './places.js';
+import { routerOf, watchErrors } from './router.js';
+import { watchIdentity } from './watch.js';
+import { inheritsWrappers, isWrapped, resend, SendWatch } from './wrappers.js';
 
-type Scope = SingleFlightOptions['scope'];
-
-/** One middleware on one route. */
-interface Site {
-  id: string;
-  config: Config;
-  scope: Scope;
+/** One middleware on one route, with what is known of Express there. */
+interface Station {
+  mount: Mount;
+  place: ExpressPlace;
   inheritsWrappers: boolean;
 }
 
-const SCOPES = "'shared', or a function such as `(req) => req.user.id`, to say who may get the same response";
-const UNSCOPED = [''];
+const HAS_SLOW_SHAPES = Number.parseInt(process.versions.node, 10) < 24;
+const counts = new WeakMap<object, number>();
 
 /**
  * Express middleware that runs the rest of the route once for all GET requests to a URL, in all processes, and
@@ -34,56 +31,41 @@ const UNSCOPED = [''];
  * Throws `UsageError` for an option that is missing, unknown or makes no sense.
  */
 export function singleFlight<Req = Request>(options: SingleFlightOptions<Req>): Middleware {
-  const { scope: givenScope, ...given } = checkOptions<{ scope: Scope }>(options, { scope: checkScope });
-  const scope = checkScope(givenScope);
-  const core = given.cache;
-  const { defaults } = core.config;
-  if (given.ttlMs === undefined && typeof defaults.ttlMs === 'function') {
-    throw new UsageError(
-      'INVALID_OPTION',
-      "Option ttlMs is required here, since the cache's own is about other values",
-    );
-  }
-  const rule = routeRule(scope === 'shared');
-  const rank = nextRank(core);
+  const given = checkRouteOptions(options);
+  const stations = new WeakMap<object, Station>();
 
-  const sites = new WeakMap<object, Site>();
-  function settle(req: Request, res: ServerResponse): Site {
-    const route: Route | undefined = req.route;
-    // A name has a circuit breaker, and one route that hangs should not shut the others.
-    const name = given.name ?? (route ? `GET ${route.path}`.slice(0, 256) : 'singleFlight');
-    const config = configure({ ...given, name }, rule, false);
-    const site = { id: siteOf(rank, req), config, scope, inheritsWrappers: inheritsWrappers(res) };
-    sites.set(route ?? sites, site);
-    return site;
+  function settle(req: Request, res: ServerResponse, key: object): Station {
+    const place = placeOf(middleware, req);
+    const mount = new Mount(given, place).register([middleware, place.owner], req.baseUrl);
+    const station = { mount, place, inheritsWrappers: inheritsWrappers(res) };
+    watchErrors(routerOf(req.app));
+    stations.set(key, station);
+    return station;
   }
 
-  return function singleFlight(message, res, next) {
+  const middleware: Middleware = function singleFlight(message, res, next) {
     const req = message as Request;
     const { method } = req;
     if (method !== 'GET' && method !== 'HEAD') return next();
-    unshape(req, 'httpVersion');
-    unshape(res, 'sendDate');
-    const site = sites.get(req.route ?? sites) ?? settle(req, res);
-    const target = locate(site, req, res);
-    const outer = leadOf(res);
-    if (typeof target === 'string') {
-      outer?.refuse('nested');
-      markBypass(res, target);
-      return next();
+    if (HAS_SLOW_SHAPES) {
+      unshape(req, 'httpVersion');
+      unshape(res, 'sendDate');
     }
-    const exchange = new Exchange(site.config, req, res, target, next);
-    // The middleware closest to the handler knows best. A `frontCache` may keep a copy that is purged along with it.
-    if (outer && !(outer.config.isFront && scope === 'shared' && target.scopes === UNSCOPED)) outer.refuse('nested');
-    else if (outer && exchange.tags.some((tag) => !outer.tags.includes(tag))) outer.refuse('nested-tags');
-    exchange.start();
+    const key = req.route ?? req.app ?? middleware;
+    const station = stations.get(key) ?? settle(req, res, key);
+    serve(station.mount, new ExpressPort(station, req, res, next));
   };
+
+  const rank = counts.get(given.cache) ?? 0;
+  counts.set(given.cache, rank + 1);
+  badges.set(middleware, { cache: given.cache, label: labelOf(given), rank });
+  return middleware;
 }
 
 /**
- * Express swaps the prototypes of each request and response, which leaves every one with a V8 shape of its own, so that
- * each use of a property misses the inline caches. Taking a property out and putting it back turns the object into a
- * dictionary, whose shape is shared. That takes a third off the cost of a hit, most of it in Node's own code.
+ * Express swaps the prototypes of each request and response. Before Node 24 that leaves every one with a V8 shape of its
+ * own, so that each use of a property misses the inline caches. Taking a property out and putting it back turns the
+ * object into a dictionary, whose shape is shared. That takes a third off the cost of a hit, most of it in Node's code.
  */
 function unshape<T extends object>(object: T, key: keyof T): void {
   const value = object[key];
@@ -91,45 +73,61 @@ function unshape<T extends object>(object: T, key: keyof T): void {
   object[key] = value;
 }
 
-function checkScope(value: unknown): Scope {
-  if (value === 'shared' || typeof value === 'function') return value as Scope;
-  throw invalidOption('scope', SCOPES, value);
-}
+class ExpressPort extends NodePort {
+  readonly url: string;
+  readonly address: string;
+  /** An old copy would have to go through wrappers of `res.json` that have been used already. */
+  readonly canReplace: boolean;
+  declare protected readonly req: Request;
+  readonly #place: ExpressPlace;
 
-/** Where the request's response is kept, or why it has no place. */
-function locate(site: Site, req: Request, res: ServerResponse): Target | string {
-  const { scope, config } = site;
-  const { core, bypass } = config;
-  const { headers } = req;
-  const reason = unfit(headers);
-  if (reason !== undefined) return reason;
-  if (bypass?.(req) || core.config.defaults.bypass?.()) return 'bypass';
-  const tenant = tenantOf(core);
-  let owner = '';
-  if (scope !== 'shared') {
-    const id = scope(req);
-    if (id === undefined || id === null || id === '' || tenant === undefined) return 'no-scope';
-    owner = scopePrefix(() => id);
+  constructor({ mount, place, inheritsWrappers }: Station, req: Request, res: ServerResponse, next: () => void) {
+    super(req, res, next);
+    this.#place = place;
+    this.url = req.originalUrl;
+    this.canReplace = !inheritsWrappers && !isWrapped(res);
+    const { baseUrl } = req;
+    const { ignoreQuery } = mount.options;
+    const routed = baseUrl + req.url;
+    const rewritten = routed === this.url ? '' : ignoreQuery ? withoutIgnored(routed, ignoreQuery) : routed;
+    const forwarded = forwarding(this.headers);
+    // Whether Express believes those headers depends on who sent them.
+    const believed = forwarded && `${forwarded} ${req.protocol} ${req.hostname}`;
+    this.address = `${originOf(req)}\n${baseUrl}\n${rewritten}\n${believed}\n${this.canReplace ? '' : 'wrapped'}`;
   }
-  const { originalUrl: url } = req;
-  const routed = req.baseUrl + req.url;
-  const forwarded = forwarding(headers);
-  // Whether Express believes those headers depends on who sent them.
-  const believed = forwarded && `${forwarded} ${req.protocol} ${req.hostname}`;
-  const vary = res.getHeader('vary');
-  const variant = vary === undefined ? '' : variantOf(names(vary), headers);
-  const address = `${origin(req, headers.host)}\n${url}\n${routed === url ? '' : routed}\n${believed}\n${variant}`;
-  const scopes = tenant || owner ? [...new Set(['', tenant ?? '', owner])] : UNSCOPED;
-  const wrapped = site.inheritsWrappers || isWrapped(res);
-  const id = entryId(site.id, `${tenant ?? ''}\n${owner}\n${address}\n${wrapped ? 'wrapped' : ''}`);
-  return { id, url, scopes, isWrapped: wrapped };
-}
 
-/** The prefix of the cache's own scope. `undefined` where it names no tenant, as on a public page. */
-function tenantOf(core: Core): string | undefined {
-  try {
-    return scopePrefix(core.config.defaults.scope);
-  } catch {
-    return undefined;
+  override hideQuery(isIgnored: IsIgnored): void {
+    const { req, url } = this;
+    super.hideQuery(isIgnored);
+    dropIgnored(req.query, isIgnored);
+    req.originalUrl = withoutIgnored(url, isIgnored);
+    // Loggers get the URL as it came.
+    this.res.prependOnceListener('finish', () => Object.assign(req, { originalUrl: url }));
+  }
+
+  protected override write(reply: Reply): void {
+    if (reply.sending === undefined) {
+      super.write(reply);
+      return;
+    }
+    setHead(this.res, reply);
+    resend(this.res, reply.sending, reply.body);
+  }
+
+  protected watch(run: Run): Listener {
+    const { req, res } = this;
+    const path = req.baseUrl + req.path;
+    const sends = this.canReplace ? undefined : new SendWatch(res, run);
+    watchIdentity(run.reads, req, res);
+    return {
+      aside: (task) => run.aside(task),
+      onHead: (head) => {
+        if (this.#place.isAmbiguous(path, req)) run.refuse('ambiguous');
+        return run.onHead(head);
+      },
+      onSent: (status, headers) => run.onSent(status, headers),
+      onData: (chunk) => run.onData(chunk),
+      onEnd: () => run.onEnd(sends?.sending, (body) => sends?.isUnchanged(body) ?? true),
+    };
   }
 }

@@ -3,16 +3,9 @@
 // therefore shared only if the wrappers left it alone, and each later request gets it through its own wrappers.
 import type { ServerResponse } from 'node:http';
 import type { Response } from 'express';
+import type { Run, Sending } from '../http/port.js';
 
 const METHODS = ['json', 'send'] as const;
-
-/** The call with which a handler sent its body. */
-export interface Sending {
-  method: (typeof METHODS)[number];
-  form: 'json' | 'text' | 'bytes';
-  /** The ETag is the handler's, not one that Express made from the body. */
-  hasOwnEtag: boolean;
-}
 
 /** Whether this response has wrappers of its own. */
 export function isWrapped(res: object): boolean {
@@ -31,13 +24,13 @@ export class SendWatch {
   sending: Sending | undefined;
   #given: Buffer | undefined;
 
-  constructor(res: ServerResponse) {
+  constructor(res: ServerResponse, run: Run) {
     const methods = res as unknown as Record<Sending['method'], (...args: unknown[]) => unknown>;
     for (const method of METHODS) {
       const wrapper = methods[method];
       methods[method] = (...args) => {
         if (this.sending === undefined) this.#note(method, args[0], res.hasHeader('etag'));
-        return wrapper.apply(res, args);
+        return run.aside(() => wrapper.apply(res, args));
       };
     }
   }
@@ -56,7 +49,7 @@ export class SendWatch {
 }
 
 /** Makes the handler's call again. The response's other headers are set already. */
-export function resend(res: ServerResponse, { method, form, hasOwnEtag }: Sending, body: Buffer): void {
+export function resend(res: ServerResponse, { method, form, hasOwnEtag }: Sending, body: Buffer | string): void {
   res.removeHeader('content-length');
   if (!hasOwnEtag) res.removeHeader('etag');
   const value = form === 'bytes' ? Buffer.from(body) : form === 'text' ? String(body) : JSON.parse(String(body));

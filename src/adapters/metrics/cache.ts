@@ -10,6 +10,8 @@ interface Row {
   loads: Record<LoadOutcome, number>;
   waits: Record<WaitOutcome, number>;
   refusedCommits: number;
+  shed: number;
+  queueTime: Observe;
   loadTime: Observe;
   waitTime: Observe;
 }
@@ -22,11 +24,14 @@ const BREAKER_LEVEL: Record<BreakerState, number> = { closed: 0, 'half-open': 1,
 export function cacheMetrics(client: Client): (cache: Cache, maxNames: number) => Stop {
   const loadTime = client.histogram(CACHE.loadTime);
   const waitTime = client.histogram(CACHE.waitTime);
+  const queueTime = client.histogram(CACHE.queueTime);
   const family = new Family<Cache, Row>(client, (labels) => ({
     calls: { memory: 0, redis: 0, loaded: 0, joined: 0, stale: 0, fallback: 0, bypass: 0 },
     loads: { success: 0, answer: 0, failure: 0, timeout: 0, closed: 0 },
     waits: { value: 0, takeover: 0, error: 0, timeout: 0, aborted: 0 },
     refusedCommits: 0,
+    shed: 0,
+    queueTime: queueTime(labels),
     loadTime: loadTime(labels),
     waitTime: waitTime(labels),
   }));
@@ -34,6 +39,10 @@ export function cacheMetrics(client: Client): (cache: Cache, maxNames: number) =
   family.byName(CACHE.loads, (row) => row.loads);
   family.byName(CACHE.waits, (row) => row.waits);
   family.byName(CACHE.refusedCommits, (row) => row.refusedCommits);
+  family.byName(CACHE.shed, (row) => row.shed);
+  family.byNamespace(CACHE.loadLimit, loadLimit);
+  family.sum(CACHE.runningLoads, (cache) => cache.stats().gate.running);
+  family.sum(CACHE.queuedLoads, (cache) => cache.stats().gate.queued);
   family.byNamespace(CACHE.breaker, breakerLevels);
   family.byNamespace(CACHE.redisUp, linkStates);
   family.sum(CACHE.unconfirmedWrites, (cache) => cache.stats().redis?.unconfirmedWrites ?? 0);
@@ -56,7 +65,7 @@ export function cacheMetrics(client: Client): (cache: Cache, maxNames: number) =
 
 function countByName(cache: Cache, { names }: Space, maxNames: number): Stop[] {
   return [
-    internalsOf(cache).core.reporter.onCount((name, source) => {
+    internalsOf(cache).engine.reporter.onCount((name, source) => {
       const { calls } = names.row(name, maxNames);
       // Every hit comes through here, and a computed property is the slower way.
       if (source === 'memory') calls.memory++;
@@ -72,8 +81,16 @@ function countByName(cache: Cache, { names }: Space, maxNames: number): Stop[] {
       row.waits[outcome]++;
       row.waitTime(durationMs / 1000);
     }),
+    cache.on('queued', ({ name, durationMs }) => names.row(name, maxNames).queueTime(durationMs / 1000)),
+    cache.on('shed', ({ name }) => names.row(name, maxNames).shed++),
     cache.on('commitRefused', ({ name }) => names.row(name, maxNames).refusedCommits++),
   ];
+}
+
+/** A cache without a limit has no such series. */
+function loadLimit({ labels, watched }: Space): [Labels, number][] {
+  const limit = watched.sources().reduce((sum, cache) => sum + cache.stats().gate.limit, 0);
+  return Number.isFinite(limit) ? [[labels, limit]] : [];
 }
 
 /** Where breakers share a series, the worst one counts. */

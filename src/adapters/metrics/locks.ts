@@ -1,5 +1,5 @@
+import type { RenewalOutcome } from '../../base/lease/watchdog.js';
 import type { WaitOutcome } from '../../rebuild-lock/core/monitor.js';
-import type { RenewalOutcome } from '../../rebuild-lock/lease/watchdog.js';
 import type { Locks } from '../../rebuild-lock/locks.js';
 import { type Client, LOCK, type Observe } from './definitions.js';
 import { Family } from './family.js';

@@ -4,6 +4,8 @@ import type { Cache } from '../../cache-aside/api.js';
 import { internalsOf } from '../../cache-aside/cache.js';
 import type { Locks } from '../../rebuild-lock/locks.js';
 
+export const DEFAULT_MAX_NAMES = 100;
+
 /** What to watch. Give either part, or both. */
 export interface MetricsOptions {
   cache?: Cache | undefined;
@@ -38,7 +40,7 @@ export function resolveSources<Own extends object>(given: unknown, own: Own, che
   if (typeof (given as Partial<Cache> | undefined)?.stats === 'function') {
     throw new UsageError('INVALID_OPTION', 'Pass { cache } or { locks }, not the cache or the locks themselves');
   }
-  const sources = applyOptions<Sources & Own>({ maxNames: 100, ...own }, given, all);
+  const sources = applyOptions<Sources & Own>({ maxNames: DEFAULT_MAX_NAMES, ...own }, given, all);
   if (sources.cache || sources.locks) return sources;
   throw new UsageError('INVALID_OPTION', 'There is nothing to watch: give the option cache, locks or both');
 }

@@ -1,5 +1,5 @@
 /** The label value of all names, or namespaces, past the limit. */
-const OTHER = '(other)';
+export const OTHER = '(other)';
 
 /** A row for each value of one label. Past a limit new values share one row, so ids in names add no more series. */
 export class Table<Row> {

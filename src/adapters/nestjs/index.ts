@@ -1,4 +1,4 @@
-export type { InvalidatesOptions } from '../../cache-aside/decorator/invalidates.js';
+export type { InvalidatesOptions } from '../../cache-aside/calls/decorator/invalidates.js';
 export {
   Invalidates,
   Locked,
@@ -7,5 +7,7 @@ export {
   SingleFlight,
 } from './decorators.js';
 export { SingleFlightModule, type SingleFlightModuleOptions } from './module.js';
+export { type NestRunOnceOptions as RunOnceOptions, RunOnce } from './run-once.js';
 export { InjectCache, InjectLocks, SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS } from './tokens.js';
+export { InTransaction } from './transactions.js';
 export { toHttpException } from './unavailable.js';

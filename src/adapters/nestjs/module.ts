@@ -1,22 +1,20 @@
-import {
-  type ConfigurableModuleAsyncOptions,
-  ConfigurableModuleBuilder,
-  type DynamicModule,
-  type OnApplicationShutdown,
-  type OnModuleInit,
-  type Provider,
-} from '@nestjs/common';
+import type { ConfigurableModuleAsyncOptions, DynamicModule, Provider } from '@nestjs/common';
+import * as nest from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
-import { describe, UsageError } from '../../base/errors.js';
-import { invalidOption } from '../../base/options.js';
+import * as rxjs from 'rxjs';
+import { systemClock } from '../../base/clock.js';
+import { describe, UsageError, unsupportedPeer } from '../../base/errors.js';
+import { invalidOption, milliseconds } from '../../base/options.js';
 import type { Cache, CacheOptions } from '../../cache-aside/api.js';
 import { createCache, internalsOf } from '../../cache-aside/cache.js';
 import { isStore, type LocksOptions } from '../../rebuild-lock/core/options.js';
 import { createLocks, type Locks } from '../../rebuild-lock/locks.js';
+import { standbyStore } from '../../rebuild-lock/stores/memory/unasked.js';
 import { redisStore } from '../../rebuild-lock/stores/redis/index.js';
-import { HOST, Host } from './host.js';
-import { startUp } from './start-up.js';
+import { APP_SERVICES, AppServices, runUnbound } from './app-services.js';
+import { endModules, Lifecycle, Opened } from './lifecycle.js';
 import { SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS } from './tokens.js';
+import { joinClsTransactions } from './transactions.js';
 import { UnavailableFilter } from './unavailable.js';
 
 /** Options of `SingleFlightModule`: those of `createCache`, or a cache, and the locks. */
@@ -25,37 +23,37 @@ export interface SingleFlightModuleOptions extends CacheOptions {
   cache?: Cache;
   /** Options of `createLocks`, which default to the cache's Redis and namespace. Or locks of your own, which you close. */
   locks?: LocksOptions | Locks;
+  /** How long shutdown waits for loads and for work under a lock, before the app's own hooks run. Default 10 000. */
+  shutdownGraceMs?: number;
 }
 
 type Options = SingleFlightModuleOptions;
 
-const { ConfigurableModuleClass: Builder, MODULE_OPTIONS_TOKEN: OPTIONS } = new ConfigurableModuleBuilder<Options>()
-  .setFactoryMethodName('createSingleFlightOptions')
-  .build();
+const OPTIONS = Symbol('SingleFlightModule options');
 
-/** Closes what the module opened, and nothing that the app or a test supplied. */
-class Opened implements OnApplicationShutdown {
-  readonly #resources: (Cache | Locks)[] = [];
-
-  add<Resource extends Cache | Locks>(resource: Resource): Resource {
-    this.#resources.push(resource);
-    return resource;
-  }
-
-  /** Nest calls it after the server has stopped, so requests under way still have the cache. */
-  async onApplicationShutdown(): Promise<void> {
-    // The locks go first: work under a lock may still use the cache.
-    for (const resource of this.#resources.toReversed()) await resource.close();
-  }
+/** Builds the providers of the options. Throws if Nest or rxjs lacks what the adapter uses. */
+function optionsModule(): nest.ConfigurableModuleCls<Options, 'register', 'createSingleFlightOptions'> {
+  const keepsCause = new nest.HttpException('', 503, { cause: new Error() }).cause !== undefined;
+  if (!nest.ConfigurableModuleBuilder || !keepsCause) throw unsupportedPeer('herdgate/nestjs', '@nestjs/common', '10');
+  if (!rxjs.mergeMap) throw unsupportedPeer('herdgate/nestjs', 'rxjs', '7.2');
+  return new nest.ConfigurableModuleBuilder<Options>({ optionsInjectionToken: OPTIONS })
+    .setFactoryMethodName('createSingleFlightOptions')
+    .build().ConfigurableModuleClass;
 }
+
+/** Writes wherever the app has told Nest to, also after a later `useLogger`. */
+const nestLogger = (): nest.Logger => new nest.Logger('SingleFlightModule');
 
 function cacheFrom(options: Options, opened: Opened): Cache {
   if (typeof options !== 'object' || options === null) {
     const message = `The options of SingleFlightModule must be an object, but are ${describe(options)}`;
     throw new UsageError('INVALID_OPTION', message);
   }
-  const { cache, locks: _, ...cacheOptions } = options;
-  if (cache === undefined) return opened.add(createCache(cacheOptions));
+  const { cache, locks: _, shutdownGraceMs: __, ...cacheOptions } = options;
+  if (cache === undefined) {
+    opened.cache = createCache({ ...cacheOptions, logger: cacheOptions.logger ?? nestLogger() });
+    return opened.cache;
+  }
   const [extra] = Object.keys(cacheOptions);
   if (extra) {
     throw new UsageError('INVALID_OPTION', `Option ${extra} has no effect beside cache. Give it to createCache()`);
@@ -70,9 +68,17 @@ function locksFrom({ locks = {}, cache, ...cacheOptions }: Options, opened: Open
     throw invalidOption('locks', 'the options or the result of createLocks(), as in { store }', locks);
   }
   if ('withLock' in locks) return locks;
-  const { redis, namespace } = cache ? internalsOf(cache).core.config : cacheOptions;
-  const onRedis = redis && !locks.store ? { store: redisStore(redis) } : {};
-  return opened.add(createLocks({ ...locks, namespace: locks.namespace ?? namespace, ...onRedis }));
+  const { redis, namespace, logger = nestLogger() } = cache ? internalsOf(cache).engine.config : cacheOptions;
+  const defaults = { namespace: locks.namespace ?? namespace, logger: locks.logger ?? logger };
+  // A `store` that is there but undefined is left for `createLocks` to judge.
+  const store = locks.store ?? (redis ? redisStore(redis) : 'store' in locks ? undefined : standbyStore());
+  opened.locks = createLocks({ ...locks, ...defaults, store });
+  return opened.locks;
+}
+
+function lifecycleFrom(options: Options, modules: ModulesContainer, services: AppServices, opened: Opened): Lifecycle {
+  const graceMs = milliseconds()(options?.shutdownGraceMs ?? 10_000, 'shutdownGraceMs');
+  return new Lifecycle(modules, services, opened, systemClock, graceMs);
 }
 
 /** `awaited` are the tokens that a decorated class waits for. */
@@ -82,24 +88,30 @@ function define({ imports = [], providers = [] }: DynamicModule, awaited: symbol
     { provide: SINGLE_FLIGHT_CACHE, useFactory: cacheFrom, inject: [OPTIONS, Opened] },
     // After the cache, which has checked the options by then.
     { provide: SINGLE_FLIGHT_LOCKS, useFactory: locksFrom, inject: [OPTIONS, Opened, SINGLE_FLIGHT_CACHE] },
-    { provide: HOST, useFactory: (moduleRef: ModuleRef) => new Host(moduleRef), inject: [ModuleRef, ...awaited] },
     {
-      provide: startUp,
-      useFactory: (modules: ModulesContainer, host: Host): OnModuleInit => ({
-        onModuleInit: () => startUp(modules, host),
-      }),
-      inject: [ModulesContainer, HOST],
+      provide: APP_SERVICES,
+      useFactory: (moduleRef: ModuleRef) => new AppServices(moduleRef),
+      inject: [ModuleRef, ...awaited],
     },
+    { provide: joinClsTransactions, useFactory: joinClsTransactions, inject: [ModulesContainer] },
+    { provide: Lifecycle, useFactory: lifecycleFrom, inject: [OPTIONS, ModulesContainer, APP_SERVICES, Opened] },
     {
       // Added before any filter of the app's, which Nest therefore tries first. An APP_FILTER could overrule those.
       provide: UnavailableFilter,
-      useFactory: (config: ApplicationConfig, adapterHost: HttpAdapterHost) =>
-        config.addGlobalFilter(new UnavailableFilter(adapterHost)),
+      useFactory: (config: ApplicationConfig | undefined, adapterHost: HttpAdapterHost) =>
+        // In older versions, an app without a server has no config.
+        config?.addGlobalFilter(new UnavailableFilter(adapterHost)),
       inject: [ApplicationConfig, HttpAdapterHost],
     },
   ];
-  const exports = [SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS, HOST];
-  return { module: SingleFlightModule, global: true, imports, providers: [...providers, ...own], exports };
+  const exports = [SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS, APP_SERVICES, Lifecycle];
+  return {
+    module: SingleFlightModule,
+    global: true,
+    imports: [...imports, ...endModules()],
+    providers: [...providers, ...own],
+    exports,
+  };
 }
 
 /** Gives one Nest app its cache and locks, and binds its decorated methods to them. Import it once: it is global. */
@@ -107,13 +119,21 @@ function define({ imports = [], providers = [] }: DynamicModule, awaited: symbol
 export class SingleFlightModule {
   /** Without `redis`, the cache and the locks serve one process. */
   static forRoot(options: SingleFlightModuleOptions = {}): DynamicModule {
-    return define(Builder.register(options), [SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS]);
+    return define(optionsModule().register(options), [SINGLE_FLIGHT_CACHE, SINGLE_FLIGHT_LOCKS]);
   }
 
   /** Takes `useFactory`, or with `useClass` or `useExisting` a provider that has `createSingleFlightOptions()`. */
   static forRootAsync(
     options: ConfigurableModuleAsyncOptions<SingleFlightModuleOptions, 'createSingleFlightOptions'>,
   ): DynamicModule {
-    return define(Builder.registerAsync(options), []);
+    return define(optionsModule().registerAsync(options), []);
+  }
+
+  /**
+   * For unit tests: the decorated methods of an instance that no module has bound, such as `new Service(mock)`, just
+   * run, with no cache and no lock. Returns a function that undoes it.
+   */
+  static runUnbound(): () => void {
+    return runUnbound();
   }
 }

@@ -1,20 +1,9 @@
 import { StreamableFile } from '@nestjs/common';
-import {
-  defer,
-  from,
-  isObservable,
-  lastValueFrom,
-  mergeMap,
-  type Observable,
-  observable,
-  of,
-  Subject,
-  takeUntil,
-  tap,
-  toArray,
-} from 'rxjs';
+import type { Observable } from 'rxjs';
+// As a whole, so that a version that lacks a name gets the module's error, and no SyntaxError.
+import * as rxjs from 'rxjs';
 import { ignore } from '../../base/errors.js';
-import { isStream, Unshared } from '../../cache-aside/decorator/unshared.js';
+import { isStream, Unshared } from '../../cache-aside/calls/decorator/unshared.js';
 import { LoadTimeoutError } from '../../cache-aside/errors.js';
 import type { Settings } from '../../cache-aside/settings.js';
 
@@ -30,16 +19,16 @@ function isEnvelope(stored: unknown): stored is Envelope {
 
 /** What is stored for a method's result. */
 export async function pack(result: unknown, settings: Settings): Promise<unknown> {
-  const emits = isObservable(result);
+  const emits = rxjs.isObservable(result);
   const values = emits ? await collect(result, settings) : [result];
   const streams = values.map((value) => (value instanceof StreamableFile ? value.getStream() : value)).filter(isStream);
-  if (streams.length > 0) throw new Unshared(emits ? from(values) : (result as object), streams);
+  if (streams.length > 0) throw new Unshared(emits ? rxjs.from(values) : (result as object), streams);
   return emits || isEnvelope(result) ? ({ [EMITTED]: emits, values } satisfies Envelope) : result;
 }
 
 export function unpack(stored: unknown): unknown {
   if (!isEnvelope(stored)) return stored;
-  return stored[EMITTED] ? from(stored.values) : stored.values[0];
+  return stored[EMITTED] ? rxjs.from(stored.values) : stored.values[0];
 }
 
 /** The value that Nest would answer with. */
@@ -49,14 +38,14 @@ export function peek(stored: unknown): unknown {
 
 /** An Observable that stays open after it has emitted is a stream, and each caller subscribes for itself. */
 function collect(source: Observable<unknown>, { name, loadTimeoutMs }: Settings): Promise<unknown[]> {
-  const stop = new Subject<never>();
+  const stop = new rxjs.Subject<never>();
   // The cache has given up on the load by then, and the subscription must not outlive it.
-  const timer = setTimeout(() => stop.error(new LoadTimeoutError(name, loadTimeoutMs, false)), loadTimeoutMs).unref();
+  const timer = setTimeout(() => stop.error(new LoadTimeoutError(name, loadTimeoutMs)), loadTimeoutMs).unref();
   let check: NodeJS.Immediate | undefined;
   const onValue = (): void => {
     check ??= setImmediate(() => stop.error(new Unshared()));
   };
-  return lastValueFrom(source.pipe(tap(onValue), takeUntil(stop), toArray())).finally(() => {
+  return rxjs.lastValueFrom(source.pipe(rxjs.tap(onValue), rxjs.takeUntil(stop), rxjs.toArray())).finally(() => {
     clearTimeout(timer);
     clearImmediate(check);
   });
@@ -65,12 +54,12 @@ function collect(source: Observable<unknown>, { name, loadTimeoutMs }: Settings)
 /** Runs an Observable result to its end, and gives one that replays it. Any other result stays as it is. */
 export async function finish(pending: unknown): Promise<unknown> {
   const result = await pending;
-  return isObservable(result) ? from(await lastValueFrom(result.pipe(toArray()))) : result;
+  return rxjs.isObservable(result) ? rxjs.from(await rxjs.lastValueFrom(result.pipe(rxjs.toArray()))) : result;
 }
 
 /** Starts at each subscription, and emits the result, or what the result emits. */
 export function observe(start: () => Promise<unknown>): Observable<unknown> {
-  return defer(start).pipe(mergeMap((result) => (isObservable(result) ? result : of(result))));
+  return rxjs.defer(start).pipe(rxjs.mergeMap((result) => (rxjs.isObservable(result) ? result : rxjs.of(result))));
 }
 
 function toObservable(this: Promise<unknown>): Observable<unknown> {
@@ -96,6 +85,6 @@ export function promiseOrObservable(promise: Promise<unknown>): Promise<unknown>
   both.subscribe = subscribe;
   both.lift = lift;
   both.forEach = forEach;
-  both[observable] = toObservable;
+  both[rxjs.observable] = toObservable;
   return both;
 }

@@ -1,30 +1,20 @@
 // Finds at start-up what would otherwise fail, or mix two users' data, on a later request.
 
-import {
-  PATH_METADATA,
-  RESPONSE_PASSTHROUGH_METADATA,
-  ROUTE_ARGS_METADATA,
-  SSE_METADATA,
-} from '@nestjs/common/constants.js';
-import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { ModulesContainer } from '@nestjs/core';
-import { marksOf, misuse } from '../../base/decorator.js';
-import { UsageError } from '../../base/errors.js';
-import { type CachedMethod, cachedMethods } from '../../cache-aside/decorator/single-flight.js';
-import { CHECKS, type StartUpCheck } from './decorators.js';
-import { HOST, type Host } from './host.js';
+import { type Method, marksOf, misuse } from '../../base/decorator.js';
+import { describe, UsageError } from '../../base/errors.js';
+import type { Cache } from '../../cache-aside/api.js';
+import { internalsOf } from '../../cache-aside/cache.js';
+import { type CachedMethod, cachedMethods } from '../../cache-aside/calls/decorator/single-flight.js';
+import { nearMiss } from '../../cache-aside/calls/near-miss.js';
+import { APP_SERVICES, type AppServices } from './app-services.js';
+import { CHECKS, type Provider, type StartUpCheck } from './decorators.js';
+import { checkHandler } from './handlers.js';
 
-const { REQUEST, RESPONSE, NEXT, SESSION } = RouteParamtypes;
-const RESOLVER_METADATA = 'graphql:resolver_type';
-
-/** GraphQL numbers its parameters with HTTP's types. */
-const GRAPHQL_CONTEXT = RESPONSE;
-const GRAPHQL_INFO = NEXT;
-
-/** Binds and checks every decorated method of the app. */
-export function startUp(container: ModulesContainer, host: Host): void {
+/** Binds and checks every decorated method of the app. Returns the check that has to wait until all modules have started. */
+export function startUp(container: ModulesContainer, services: AppServices): () => void {
   const modules = [...container.values()];
-  if (modules.filter(({ providers }) => providers.has(HOST)).length > 1) {
+  if (modules.filter(({ providers }) => providers.has(APP_SERVICES)).length > 1) {
     const message = 'SingleFlightModule is imported twice. It is global: import it in the root module only';
     throw new UsageError('INVALID_OPTION', message);
   }
@@ -36,6 +26,7 @@ export function startUp(container: ModulesContainer, host: Host): void {
       middlewares,
     ])
     .flatMap((members) => [...members.values()]);
+  const lateChecks: (() => void)[] = [];
   for (const wrapper of wrappers) {
     const self: unknown = wrapper.instance;
     if (wrapper.isAlias || typeof self !== 'object' || self === null) continue;
@@ -46,47 +37,36 @@ export function startUp(container: ModulesContainer, host: Host): void {
       if (!isSingleton) checkScoped(self, cached);
     }
     const checks = marksOf<StartUpCheck>(self, CHECKS);
-    if (isSingleton && checks.length > 0) host.adopt(self);
-    for (const check of checks) check({ self, isSingleton, host });
+    if (isSingleton && checks.length > 0) services.adopt(self);
+    const expectName: Provider['expectName'] = (cache, name, method) =>
+      lateChecks.push(() => checkName(cache, name, self, method));
+    for (const check of checks) check({ self, isSingleton, services, expectName });
   }
-}
-
-function checkScoped(self: object, { method, hasKey }: CachedMethod): void {
-  if (hasKey) return;
-  const cause = 'its class is request-scoped or transient, or depends on a request-scoped provider';
-  const fix = 'Give a `key` that tells them apart, as in `key(id) { return [this.request.user.id, id]; }`';
-  throw misuse(self, method, `${cause}, so its instances would get each other's results. ${fix}`);
-}
-
-/** Throws if the way in which Nest calls this handler makes its results unsafe to share. */
-function checkHandler(self: object, { method, hasKey }: CachedMethod): void {
-  const handler = Reflect.get(self, method.property);
-  const ofClass = (key: string): unknown => Reflect.getMetadata(key, self.constructor, method.property);
-  const parameters = Object.entries((ofClass(ROUTE_ARGS_METADATA) ?? {}) as Record<string, { data?: unknown }>);
-  const takesWhole = (type: RouteParamtypes): boolean =>
-    parameters.some(([key, { data }]) => key.startsWith(`${type}:`) && data === undefined);
-  const demandKey = (type: RouteParamtypes, decorator: string): void => {
-    if (hasKey || !takesWhole(type)) return;
-    const fix =
-      'Give a `key` with all that the result depends on, the user included, or take only those values as parameters';
-    throw misuse(self, method, `it takes ${decorator}, which cannot be part of a key. ${fix}`);
+  return () => {
+    for (const check of lateChecks) check();
   };
+}
 
-  if (Reflect.hasMetadata(PATH_METADATA, handler)) {
-    if (Reflect.getMetadata(SSE_METADATA, handler)) throw misuse(self, method, 'an @Sse() stream cannot be shared');
-    if ((takesWhole(RESPONSE) || takesWhole(NEXT)) && !ofClass(RESPONSE_PASSTHROUGH_METADATA)) {
-      const fix = 'Return the data, or put the decorator on the provider that loads it';
-      throw misuse(
-        self,
-        method,
-        `with @Res() or @Next() it answers by itself, so a hit would never be answered. ${fix}`,
-      );
-    }
-    demandKey(REQUEST, '@Req()');
-    demandKey(RESPONSE, '@Res()');
-    demandKey(SESSION, '@Session()');
-  } else if (Reflect.hasMetadata(RESOLVER_METADATA, handler)) {
-    demandKey(GRAPHQL_CONTEXT, '@Context()');
-    demandKey(GRAPHQL_INFO, '@Info()');
+/** An unknown name that is like none of the app's may be that of another service, or of a lazily loaded module. */
+function checkName(cache: Cache, name: string, self: object, method: Method): void {
+  const { engine, wrappers } = internalsOf(cache);
+  const { names } = wrappers;
+  if (names.includes(name)) return;
+  const className = /^[A-Z][^.]*\./.exec(name)?.[0];
+  const meant = nearMiss(name, names) ?? names.find((known) => className && known.startsWith(className));
+  const problem = `\`calls\` has ${describe(name)}, but nothing in this app is cached under that name`;
+  if (meant) {
+    const fix = "If it is another service's, call `cache.invalidateCall` in the method";
+    throw misuse(self, method, `${problem}. Did you mean ${describe(meant)}? ${fix}`);
   }
+  const { message } = misuse(self, method, `${problem}. Unless it is cached elsewhere or later, correct it`);
+  engine.log.once(message, message);
+}
+
+function checkScoped(self: object, { method, allowsInstances }: CachedMethod): void {
+  if (allowsInstances) return;
+  const cause = 'its class is request-scoped or transient, or depends on a request-scoped provider';
+  const fix =
+    'Give a `key` that tells them apart, as in `key(id) { return [this.request.user.id, id]; }`, or `sameData: true` if they hold the same data';
+  throw misuse(self, method, `${cause}, so its instances would get each other's results. ${fix}`);
 }

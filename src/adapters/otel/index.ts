@@ -1,8 +1,19 @@
-import { type Meter, type MeterProvider, metrics, type TracerProvider, trace } from '@opentelemetry/api';
+import type { Meter, MeterProvider, TracerProvider } from '@opentelemetry/api';
+// A named import of `metrics` would be a SyntaxError with a version that lacks it.
+import * as api from '@opentelemetry/api';
+import { unsupportedPeer } from '../../base/errors.js';
 import { flag } from '../../base/options.js';
 import { BUCKETS, type Client } from '../metrics/definitions.js';
 import { createMetrics, type Feed } from '../metrics/metrics.js';
-import { type MetricsOptions, resolveSources, stopAll, Watched, withMethod } from '../metrics/sources.js';
+import {
+  DEFAULT_MAX_NAMES,
+  type MetricsOptions,
+  resolveSources,
+  stopAll,
+  Watched,
+  withMethod,
+} from '../metrics/sources.js';
+import { SeriesBudget } from './series.js';
 import { Spans } from './spans.js';
 
 /** Options of `instrument`. */
@@ -24,6 +35,8 @@ const traced = new WeakMap<TracerProvider, Watched<object>>();
  * Call it again for more of them. Returns a function that stops the watching.
  */
 export function instrument(options: InstrumentOptions): () => void {
+  const { metrics, trace } = api;
+  if (metrics === undefined) throw unsupportedPeer('herdgate/otel', '@opentelemetry/api', '1.3');
   const { meterProvider, tracerProvider, recordKeys, ...sources } = resolveSources(
     options,
     { meterProvider: metrics.getMeterProvider(), tracerProvider: trace.getTracerProvider(), recordKeys: false },
@@ -33,7 +46,7 @@ export function instrument(options: InstrumentOptions): () => void {
       recordKeys: flag,
     },
   );
-  const feed = feeds.get(meterProvider) ?? createMetrics(clientOf(meterProvider.getMeter(SCOPE)));
+  const feed = feeds.get(meterProvider) ?? feedOf(meterProvider.getMeter(SCOPE));
   feeds.set(meterProvider, feed);
   const watched = traced.get(tracerProvider) ?? new Watched();
   traced.set(tracerProvider, watched);
@@ -47,19 +60,36 @@ export function instrument(options: InstrumentOptions): () => void {
   ]);
 }
 
+function feedOf(meter: Meter): Feed {
+  let maxNames = DEFAULT_MAX_NAMES;
+  const feed = createMetrics(clientOf(meter, () => maxNames));
+  return (sources) => {
+    maxNames = Math.max(maxNames, sources.maxNames);
+    return feed(sources);
+  };
+}
+
 /** The names are those of Prometheus, so that one dashboard serves both ways of getting there. */
-function clientOf(meter: Meter): Client {
+function clientOf(meter: Meter, maxNames: () => number): Client {
   return {
-    poll({ name, help, type }, read) {
+    poll(definition, read) {
+      const { name, help, type } = definition;
+      const budget = new SeriesBudget(maxNames);
       const options = { description: help, unit: name.endsWith('_bytes') ? 'By' : '' };
       const metric =
         type === 'counter' ? meter.createObservableCounter(name, options) : meter.createObservableGauge(name, options);
-      metric.addCallback((result) => read((value, labels) => result.observe(value, labels)));
+      metric.addCallback((result) =>
+        budget.collect(definition, read, (value, labels) => result.observe(value, labels)),
+      );
     },
     histogram({ name, help }) {
       const advice = { explicitBucketBoundaries: [...BUCKETS] };
       const histogram = meter.createHistogram(name, { description: help, unit: 's', advice });
-      return (labels) => (seconds) => histogram.record(seconds, labels);
+      const budget = new SeriesBudget(maxNames);
+      return (given) => {
+        const labels = budget.labelsFor(given);
+        return (seconds) => histogram.record(seconds, labels);
+      };
     },
   };
 }

@@ -1,10 +1,13 @@
-import { Counter, Gauge, Histogram, type Registry, type RegistryContentType } from 'prom-client';
+import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import { describe, UsageError } from '../../base/errors.js';
 import { BUCKETS, CACHE, type Client } from '../metrics/definitions.js';
 import { createMetrics, type Feed } from '../metrics/metrics.js';
 import { type MetricsOptions, resolveSources } from '../metrics/sources.js';
 
 export type { MetricsOptions };
+
+/** A registry of either content type. prom-client 14 has no name for that. */
+type AnyRegistry = Pick<Registry, 'getSingleMetric' | 'registerMetric'>;
 
 // Kept on one of the metrics, so that it goes with `registry.clear()`, and both builds of the package find it.
 const FEED = Symbol.for('herdgate.metrics');
@@ -13,7 +16,7 @@ const FEED = Symbol.for('herdgate.metrics');
  * Reports a cache, locks or both in a prom-client registry. Call it again for more of them: those with the same
  * namespace add up. Returns a function that stops the watching; the counters keep what they have counted.
  */
-export function registerMetrics(registry: Registry<RegistryContentType>, options: MetricsOptions): () => void {
+export function registerMetrics(registry: AnyRegistry, options: MetricsOptions): () => void {
   if (typeof registry?.getSingleMetric !== 'function') {
     const message = `The first argument must be a prom-client Registry, but is ${describe(registry)}`;
     throw new UsageError('INVALID_ARGUMENT', message);
@@ -25,7 +28,7 @@ export function registerMetrics(registry: Registry<RegistryContentType>, options
   return feed(sources);
 }
 
-function clientOf(registry: Registry<RegistryContentType>): Client {
+function clientOf(registry: AnyRegistry): Client {
   const registers = [registry as Registry];
   return {
     poll({ name, help, labels, type, merge }, read) {

@@ -1,7 +1,10 @@
 import { UnsupportedValueError } from '../errors.js';
-import { BUILT_IN, type Kind } from './kinds.js';
-import { Packer, Refusal } from './pack.js';
-import { type Copy, Planner } from './plan.js';
+import { BUILT_IN, BUILT_IN_CLASSES } from './built-in.js';
+import { DRIVER_KINDS } from './drivers.js';
+import type { Kind } from './kind.js';
+import { Packer } from './pack.js';
+import { type Plan, Planner } from './plan.js';
+import { Refusal } from './refusal.js';
 
 /** A value as text. */
 export interface Encoded {
@@ -17,17 +20,20 @@ const MAX_VALUE_LENGTH = 16 * 1024 * 1024;
 /** Turns values into text and back without loss, or refuses them. */
 export class Codec {
   readonly #types: Map<object, Kind>;
+  readonly #families: Kind[];
   readonly #kinds: Map<string, Kind>;
   readonly #planner = new Planner((tag) => this.#kind(tag));
 
   constructor(types: Map<object, Kind>) {
     this.#types = types;
-    this.#kinds = new Map([...Object.values(BUILT_IN), ...types.values()].map((kind) => [kind.tag, kind]));
+    this.#families = [...types.values()].filter((kind) => kind.covers);
+    const kinds = [...Object.values(BUILT_IN), ...BUILT_IN_CLASSES.values(), ...DRIVER_KINDS, ...types.values()];
+    this.#kinds = new Map(kinds.map((kind) => [kind.tag, kind]));
   }
 
   /** The value as text, or the part of it that has no such form. */
   tryEncode(value: unknown): Encoded | Refusal {
-    const packer = new Packer(this.#types);
+    const packer = new Packer(this.#types, this.#families);
     try {
       const tree = packer.pack(value, 0);
       return { json: JSON.stringify(tree), tagged: packer.tagged, tree };
@@ -48,39 +54,59 @@ export class Codec {
     return encoded;
   }
 
-  decode({ json, tagged }: Encoded): unknown {
+  /** With `toKeep`, no Buffer in the result is a part of Node's pool, which it would keep alive. */
+  decode({ json, tagged }: Encoded, toKeep = false): unknown {
     const tree = JSON.parse(json);
-    return tagged ? this.#revive(tree) : tree;
+    return tagged ? this.#revive(tree, toKeep) : tree;
   }
 
-  /** A function that makes fresh values from a parsed tree, much faster than decoding does. */
-  plan(tree: unknown): Copy {
-    return this.#planner.plan(tree).copy;
+  /** One fresh value from a tree, which stays as it is. */
+  copy(node: unknown): unknown {
+    if (typeof node !== 'object' || node === null) return node;
+    if (Array.isArray(node)) return node.map((item) => this.copy(item));
+    const fields: Record<string, unknown> = { ...node };
+    if (fields.$ !== undefined) return this.#kind(fields.$).decode(this.copy(fields.v));
+    for (const key in fields) {
+      const field = fields[key];
+      if (typeof field === 'object') fields[key] = this.copy(field);
+    }
+    return fields;
   }
 
-  #revive(node: unknown): unknown {
+  /** How to make many fresh values from a parsed tree, much faster than `copy` does. */
+  plan(tree: unknown): Plan {
+    return this.#planner.plan(tree);
+  }
+
+  /** Turns a tree into its value in place. */
+  #revive(node: unknown, toKeep: boolean): unknown {
     if (typeof node !== 'object' || node === null) return node;
     if (Array.isArray(node)) {
       for (let index = 0; index < node.length; index++) {
-        if (typeof node[index] === 'object') node[index] = this.#revive(node[index]);
+        if (typeof node[index] === 'object') node[index] = this.#revive(node[index], toKeep);
       }
       return node;
     }
     const fields = node as Record<string, unknown>;
-    if (fields.$ !== undefined) return this.#kind(fields.$).decode(this.#revive(fields.v));
+    if (fields.$ !== undefined) {
+      const value = this.#kind(fields.$).decode(this.#revive(fields.v, toKeep));
+      return toKeep && fields.$ === 'Buffer' ? Buffer.from(new Uint8Array(value as Buffer).buffer) : value;
+    }
     for (const key in fields) {
       const field = fields[key];
-      if (typeof field === 'object') fields[key] = this.#revive(field);
+      if (typeof field === 'object') fields[key] = this.#revive(field, toKeep);
     }
     return fields;
   }
 
   #kind(tag: unknown): Kind {
     // The types of a decorator's arguments grow as it meets them.
-    const kind = this.#kinds.get(tag as string) ?? [...this.#types.values()].find((later) => later.tag === tag);
+    const kind =
+      this.#kinds.get(tag as string) ??
+      [...this.#types.values()].find((other) => other.tag === tag || other.alias === tag);
     if (kind) return kind;
     throw new UnsupportedValueError(
-      `The entry holds a ${String(tag).replace('.', '')}, which this cache's \`types\` lack`,
+      `The entry holds a ${String(tag).replace(/^[.:]/, '')}, which this cache's \`types\` lack`,
     );
   }
 }

@@ -1,50 +1,30 @@
-import { types } from 'node:util';
-import { describe } from '../../base/errors.js';
-import { BUILT_IN, type Kind } from './kinds.js';
+import { inspect } from 'node:util';
+import { ormFixFor, refusalOf } from './advice.js';
+import { BUILT_IN, builtInKindOf } from './built-in.js';
+import { CODEC_FIX } from './classes.js';
+import { DRIVER_KINDS } from './drivers.js';
+import type { Any, Kind } from './kind.js';
+import { Refusal } from './refusal.js';
+
+export { Refusal };
 
 const MAX_DEPTH = 500;
 /** Objects that are shared many times over are written out each time, which can take exponential time. */
 const MAX_OBJECTS = 4_000_000;
 
-/** A part of a value that cannot be stored. Not an Error: a stack would cost more than the walk. */
-export class Refusal {
-  readonly what: string;
-  readonly fix: string;
-  /** The way to the part, innermost step first, with the object that each step was taken in. */
-  readonly #steps: [parent: object, key: string | number][] = [];
-
-  constructor(what: string, fix: string) {
-    this.what = what;
-    this.fix = fix;
-  }
-
-  within(parent: object, key: string | number): this {
-    this.#steps.push([parent, key]);
-    return this;
-  }
-
-  /** Such as `value.rows[0].price is an instance of Decimal`. */
-  explain(root: string): string {
-    const seen = new Set<object>();
-    let path = root;
-    for (const [parent, key] of this.#steps.toReversed()) {
-      if (seen.has(parent)) return `${path} refers back to an object that contains it. Remove the back-reference`;
-      seen.add(parent);
-      if (path.length < 200) path += /^[a-z_$][\w$]*$/i.test(String(key)) ? `.${key}` : `[${describe(key)}]`;
-    }
-    return `${path} is ${this.what}. ${this.fix}`;
-  }
-}
+type Fields = Record<string, unknown>;
 
 /** One walk over a value, which checks it and turns it into JSON data. Parts that are JSON already are not copied. */
 export class Packer {
   /** Whether the result holds any kind that JSON lacks. */
   tagged = false;
   readonly #types: Map<object, Kind>;
+  readonly #families: Kind[];
   #objects = 0;
 
-  constructor(types: Map<object, Kind>) {
+  constructor(types: Map<object, Kind>, families: Kind[]) {
     this.#types = types;
+    this.#families = families;
   }
 
   pack(value: unknown, depth: number): unknown {
@@ -62,46 +42,77 @@ export class Packer {
     if (depth > MAX_DEPTH) throw new Refusal(`nested more than ${MAX_DEPTH} deep`, 'Flatten it');
     if (++this.#objects > MAX_OBJECTS) throw new Refusal(`object number ${MAX_OBJECTS + 1}`, 'Cache smaller parts');
     const prototype = Object.getPrototypeOf(value);
-    if (prototype === Object.prototype) return this.#fields(value, depth);
+    if (prototype === Object.prototype) return this.#fields(value as Fields, depth);
     if (prototype === Array.prototype) return this.#items(value as unknown[], depth);
-    if (prototype === null) return this.#tag(BUILT_IN.dictionary, value, depth);
-    const kind = this.#types.get(prototype);
-    if (kind) return this.#tag(kind, value, depth);
+    if (prototype === null) return this.#instance(BUILT_IN.dictionary, value, depth);
+    if (this.#types.has(prototype)) return this.#instance(this.#types.get(prototype) as Kind, value, depth);
 
     // By name, because under Jest and in other vm contexts the built-in classes are not this module's.
     const name = Object.hasOwn(prototype, 'constructor') ? prototype.constructor?.name : undefined;
-    if (name === 'Date' && types.isDate(value)) return this.#tag(BUILT_IN.Date, value, depth);
-    if (name === 'Map' && types.isMap(value)) return this.#tag(BUILT_IN.Map, value, depth);
-    if (name === 'Set' && types.isSet(value)) return this.#tag(BUILT_IN.Set, value, depth);
-    if (name === 'Buffer' && Buffer.isBuffer(value)) return this.#tag(BUILT_IN.Buffer, value, depth);
-    if (name === 'Uint8Array' && types.isUint8Array(value)) return this.#tag(BUILT_IN.Uint8Array, value, depth);
     if (name === 'Array' && Array.isArray(value)) return this.#items(value, depth);
-    if (name === 'Object' && Object.getPrototypeOf(prototype) === null) return this.#fields(value, depth);
+    if (name === 'Object' && Object.getPrototypeOf(prototype) === null) return this.#fields(value as Fields, depth);
+    const builtIn = builtInKindOf(value, name);
+    if (builtIn) return this.#builtIn(builtIn, value, depth);
 
-    if (name === 'Promise') throw new Refusal('a Promise', 'Await it');
-    if (!name) throw new Refusal('an object with a prototype of its own', 'Turn it into plain data');
-    throw new Refusal(`an instance of ${name}`, `List ${name} in the cache's \`types\`, or turn it into plain data`);
+    const covers = (kind: Kind) => kind.covers?.(value);
+    // The types of a decorator's arguments take on a new class when they are asked for it.
+    const kind = this.#families.find(covers) ?? DRIVER_KINDS.find(covers) ?? this.#types.get(prototype);
+    if (kind) return this.#instance(kind, value, depth);
+    throw refusalOf(value);
   }
 
-  #fields(object: object, depth: number): unknown {
-    const symbol = Object.getOwnPropertySymbols(object).find(Object.prototype.propertyIsEnumerable, object);
-    if (symbol) throw new Refusal(`an object with the key ${String(symbol)}`, 'Leave that property out');
-    if ('$' in object) return this.#tag(BUILT_IN.object, object, depth);
-    const fields = object as Record<string, unknown>;
+  #builtIn(kind: Kind, value: object, depth: number): unknown {
+    // Listing the keys of a typed array would make a string for each item.
+    if (!ArrayBuffer.isView(value) && Object.keys(value).length > 0) {
+      throw new Refusal(`a ${kind.tag} with properties of its own`, 'Put them beside it, in a plain object');
+    }
+    return this.#instance(kind, value, depth);
+  }
+
+  #instance(kind: Kind, value: object, depth: number): unknown {
+    try {
+      const packed = this.#tag(kind, value, depth);
+      return kind.copiesFields ? this.#withHidden(value, packed, depth) : packed;
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      // What was refused is a part of the library's workings, and listing that would only lead to the next part.
+      const ormFix = kind.copiesFields && ormFixFor(value);
+      throw ormFix ? new Refusal(`an instance of ${value.constructor.name}`, ormFix) : error.within(value);
+    }
+  }
+
+  #fields(object: Fields, depth: number): unknown {
+    const fields = withoutInspectHook(object);
+    if ('$' in fields) return this.#withHidden(object, this.#instance(BUILT_IN.object, fields, depth), depth);
     let packed = fields;
+    let count = 0;
     for (const key in fields) {
+      count++;
       const field = fields[key];
       if (typeof field === 'string') continue;
-      const result = this.#child(fields, key, field, depth);
+      const result = this.#child(object, key, field, depth);
       if (result === field) continue;
       if (packed === fields) packed = { ...fields };
       packed[key] = result;
     }
-    return packed;
+    if (Object.getOwnPropertyNames(object).length === count) return packed;
+    return this.#withHidden(object, { ...packed }, depth);
+  }
+
+  /** Adds to an object's packed form those of its fields that are not enumerable. */
+  #withHidden(object: object, packed: unknown, depth: number): unknown {
+    const hidden = hiddenFieldsOf(object);
+    if (hidden === undefined) return packed;
+    try {
+      this.tagged = true;
+      return { $: BUILT_IN.hidden.tag, v: [packed, this.pack(hidden, depth + 1)] };
+    } catch (error) {
+      throw error instanceof Refusal ? hiddenRefusal(object, Object.keys(hidden).join(', ')) : error;
+    }
   }
 
   #items(items: unknown[], depth: number): unknown {
-    if (Object.keys(items).length !== items.length) {
+    if (Object.keys(items).length !== items.length || (items as Any).toJSON !== undefined) {
       throw new Refusal('an array with holes or with properties of its own', 'Copy it with [...array]');
     }
     let packed = items;
@@ -109,7 +120,7 @@ export class Packer {
       const item = items[index];
       const result = this.#child(items, index, item, depth);
       if (result === item) continue;
-      if (packed === items) packed = items.slice();
+      if (packed === items) packed = [...items];
       packed[index] = result;
     }
     return packed;
@@ -127,4 +138,37 @@ export class Packer {
     this.tagged = true;
     return { $: kind.tag, v: this.pack(kind.encode(value), depth + 1) };
   }
+}
+
+/** The hook only says how to print the object. Prisma puts one on rows with computed fields. Other symbol keys are refused. */
+function withoutInspectHook(object: Fields): Fields {
+  const symbols = Object.getOwnPropertySymbols(object);
+  if (symbols.length === 0) return object;
+  const symbol = symbols.find(
+    (key) => key !== inspect.custom && Object.prototype.propertyIsEnumerable.call(object, key),
+  );
+  if (symbol) throw new Refusal(`an object with the key ${String(symbol)}`, 'Leave that property out');
+  return Object.fromEntries(Object.entries(object));
+}
+
+/** An object's own fields that are not enumerable, if it has any. */
+function hiddenFieldsOf(object: object): Fields | undefined {
+  const prototype = Object.getPrototypeOf(object);
+  const keys = Reflect.ownKeys(object);
+  if (keys.length === Object.keys(object).length) return undefined;
+  const hidden: [string, unknown][] = [];
+  for (const key of keys) {
+    const { enumerable, get, value } = Object.getOwnPropertyDescriptor(object, key) as PropertyDescriptor;
+    // The copy inherits a getter of the same name, as it does for TypeORM's lazy relations.
+    if (enumerable || key === inspect.custom || (get && prototype !== null && key in prototype)) continue;
+    if (get || typeof key === 'symbol') throw hiddenRefusal(object, String(key));
+    hidden.push([key, value]);
+  }
+  return hidden.length === 0 ? undefined : Object.fromEntries(hidden);
+}
+
+function hiddenRefusal(object: object, names: string): Refusal {
+  const isPlain = (Object.getPrototypeOf(object)?.constructor?.name ?? 'Object') === 'Object';
+  const what = `an object with properties that are not enumerable and cannot be stored (${names})`;
+  return new Refusal(what, isPlain ? 'Copy it with { ...object }' : CODEC_FIX);
 }

@@ -1,11 +1,17 @@
 import type { Codec, Encoded } from './codec.js';
-import type { Copy } from './plan.js';
+import type { Copy } from './copiers.js';
+import { treeBytes, valueBytes } from './size.js';
+import { detach, textBytes } from './text.js';
 
+/** What stands in the place of the first value: after its taker, and after the first hit. */
 const TAKEN = Symbol('taken');
+const HIT_ONCE = Symbol('hit once');
+/** A size of 0 would mean that it has not been measured. */
+const MIN_BYTES = 8;
 
 /**
- * A cached value, which no caller can change. It starts as text, and its first taker gets the result of decoding
- * that. Only a value that is wanted again is parsed for good and given a copy plan.
+ * A cached value, which no caller can change. It starts as text, which is small, and its first taker and its first hit
+ * get the result of decoding that. Only a value that is wanted yet again is parsed for good and given a copy plan.
  */
 export class Value {
   /** The length of its text. */
@@ -17,7 +23,7 @@ export class Value {
   readonly #tagged: boolean;
   #json: string | undefined;
   #first: unknown;
-  #bytes: number | undefined;
+  #bytes = 0;
 
   /** Throws if the text cannot be decoded. */
   constructor(codec: Codec, text: Encoded) {
@@ -25,18 +31,18 @@ export class Value {
     this.#codec = codec;
     this.#tagged = text.tagged;
     this.#json = text.json;
-    // JSON.stringify leaves its result in pieces. Reading it makes V8 join them, and the memory tier keeps one string.
-    text.json.charCodeAt(0);
     const { tree } = text;
     text.tree = undefined;
-    this.#first = tree === undefined ? codec.decode(text) : codec.plan(tree)(tree);
+    this.#first = tree === undefined ? codec.decode(text) : codec.copy(tree);
   }
 
-  /** An estimate of the heap that it holds. */
+  /** The heap that its text or tree holds. Asking is the sign that it is to be kept. */
   get bytes(): number {
-    // A character takes one byte or two.
-    if (this.#json !== undefined) return Math.ceil(this.length * 1.4);
-    this.#bytes ??= sizeOf(this.tree);
+    if (this.#bytes === 0) {
+      // Until now the text was a slice of a reply from Redis, or the pieces that JSON.stringify left.
+      this.#json = detach(this.#json as string);
+      this.#bytes = textBytes(this.#json);
+    }
     return this.#bytes;
   }
 
@@ -44,20 +50,29 @@ export class Value {
   take(share: boolean): unknown {
     if (this.copy !== undefined) return this.copy(this.tree);
     const first = this.#first;
-    this.#first = TAKEN;
-    if (first !== TAKEN && !share) return first;
+    const json = this.#json as string;
+    this.#first = first === TAKEN ? HIT_ONCE : TAKEN;
+    if (!share && first === TAKEN) return this.#codec.decode({ json, tagged: this.#tagged });
+    if (!share && first !== HIT_ONCE) return first;
 
-    const text = { json: this.#json as string, tagged: this.#tagged };
-    // Not `first`: V8 gives each frozen copy of a spread a shape of its own, and every access to it is then slow.
-    this.tree = share ? freeze(this.#codec.decode(text)) : JSON.parse(text.json);
-    this.copy = share ? same : this.#codec.plan(this.tree);
+    const tree = JSON.parse(json);
+    const plan = this.#codec.plan(tree);
+    let bytes = treeBytes(tree, share);
+    if (share) {
+      // Not `first` or a copy: V8 gives each frozen copy of a spread a shape of its own, and every access to it is slow.
+      this.tree = freeze(this.#tagged ? this.#codec.decode({ json, tagged: true }, true) : tree);
+      // The walk cannot see private fields, so the data that went into them is the least that it counts.
+      if (this.#tagged) bytes = Math.max(bytes, valueBytes(this.tree, plan.copy(tree)));
+    } else this.tree = tree;
+    this.#bytes = MIN_BYTES + bytes + plan.bytes;
     this.#json = undefined;
+    this.copy = share ? same : plan.copy;
     return this.copy(this.tree);
   }
 
   /** Lets go of the decoded value if nobody took it. */
   trim(): void {
-    this.#first = TAKEN;
+    if (this.#first !== HIT_ONCE) this.#first = TAKEN;
   }
 }
 
@@ -73,20 +88,4 @@ function freeze(value: unknown): unknown {
     for (const field of Object.values(Object.freeze(value))) freeze(field);
   }
   return value;
-}
-
-/** V8's sizes on a 64-bit machine, roughly. */
-function sizeOf(value: unknown, depth = 0): number {
-  if (typeof value === 'string') return 16 + Math.ceil(value.length * 1.25);
-  if (typeof value === 'number') return (value | 0) === value ? 0 : 16;
-  // A type's `decode` may build cycles.
-  if (typeof value !== 'object' || value === null || depth > 12) return 0;
-  if (ArrayBuffer.isView(value)) return 100 + value.byteLength;
-  const isList = Array.isArray(value) || value instanceof Map || value instanceof Set;
-  const members = isList ? value : Object.values(value);
-  // An object with many keys is a hash table, and its keys are data.
-  const perMember = !isList && (members as unknown[]).length > 100 ? 64 : 8;
-  let bytes = 40;
-  for (const member of members) bytes += perMember + sizeOf(member, depth + 1);
-  return bytes;
 }

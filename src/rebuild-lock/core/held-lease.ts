@@ -1,8 +1,15 @@
 import { LazyAbort } from '../../base/abort.js';
 import { describe, ignore, UsageError } from '../../base/errors.js';
-import { invalidOption } from '../../base/options.js';
+import { applyOptions, invalidOption, milliseconds } from '../../base/options.js';
 import { LockLostError } from '../errors.js';
-import type { Hold } from './hold.js';
+import type { Hold, HoldParts } from './hold.js';
+import { claimTokenOf, writeToken } from './resume-token.js';
+
+/** Options of `lease.detach`. */
+export interface DetachOptions {
+  /** How long the lock stands unless it is resumed. Default: the lease's own `leaseMs`. */
+  leaseMs?: number | undefined;
+}
 
 /** The right to one lock, or to all locks of a multi-lock, until it is released or lost. */
 export interface Lease extends AsyncDisposable {
@@ -21,9 +28,17 @@ export interface Lease extends AsyncDisposable {
   assertHeld(): void;
   /** Turns an exclusive lock into a read lock, with no gap in which a writer could enter. */
   downgrade(): Promise<void>;
+  /**
+   * Ends this lease and keeps the lock, for `locks.resume(token)` in any process. Until then nobody renews it. If the
+   * store cannot detach, the lease stands. If the store fails, the lease is lost and the lock is freed.
+   */
+  detach(options?: DetachOptions): Promise<string>;
   /** Safe to repeat, and never rejects: a failure is a `releaseFailed` event. */
   release(): Promise<void>;
 }
+
+/** Anything shorter than 100 is nearly always seconds given by mistake. */
+export const checkLeaseMs = milliseconds(100);
 
 const DONE = Promise.resolve();
 
@@ -31,9 +46,12 @@ export class HeldLease implements Lease {
   readonly #holds: Hold[] = [];
   readonly #abort = new LazyAbort();
   readonly #owner: HeldLease | undefined;
+  readonly #onLeft: ((hold: Hold) => void) | undefined;
   #released: Promise<void> | undefined;
 
-  constructor(owner?: HeldLease) {
+  /** `onLeft` is told of each hold as the lease is released. */
+  constructor(owner?: HeldLease, onLeft?: (hold: Hold) => void) {
+    this.#onLeft = onLeft;
     this.#owner = owner;
   }
 
@@ -54,13 +72,13 @@ export class HeldLease implements Lease {
     const hold = this.#holds.find((held) => held.key === key);
     if (!hold) throw new UsageError('INVALID_ARGUMENT', `This lease is not for the lock ${describe(key)}`);
     if (hold.fence !== undefined) return hold.fence;
-    throw new UsageError('UNSUPPORTED', `The ${hold.ledger.store.name} store gives no fences`, { key });
+    throw new UsageError('UNSUPPORTED', `The ${hold.parts.store.name} store gives no fences`, { key });
   }
 
   assertHeld(): void {
     if (!this.#released) for (const hold of this.#holds) hold.check();
     this.throwIfLost();
-    if (this.#released) throw new LockLostError('it was released', { key: this.#holds[0]?.key });
+    if (this.#released) throw new LockLostError('it was released or detached', { key: this.#holds[0]?.key });
   }
 
   async downgrade(): Promise<void> {
@@ -68,6 +86,22 @@ export class HeldLease implements Lease {
     for (const hold of this.#holds) hold.checkDowngrade();
     await Promise.all(this.#holds.map((hold) => hold.downgrade()));
     this.throwIfLost();
+  }
+
+  async detach(options?: DetachOptions): Promise<string> {
+    const { permits, claim } = this.#holds[0] as Hold;
+    const { leaseMs } = applyOptions({ leaseMs: claim.leaseMs }, options, { leaseMs: checkLeaseMs });
+    this.assertHeld();
+    for (const hold of this.#holds) hold.checkDetach();
+    const token = writeToken({ keys: this.keys, permits, leaseMs: claim.leaseMs });
+    const claimToken = claimTokenOf(token);
+    this.#released = DONE;
+    const results = await Promise.allSettled(this.#holds.map((hold) => hold.detach(claimToken, leaseMs)));
+    const failed = results.find((result) => result.status === 'rejected');
+    if (!failed) return token;
+    // Nobody gets the token, so the other locks of a multi-lock would stand until their lease ran out.
+    await Promise.all(results.map((result) => result.status === 'fulfilled' && result.value()));
+    throw failed.reason;
   }
 
   release(): Promise<void> {
@@ -79,6 +113,7 @@ export class HeldLease implements Lease {
       holds.length === 1
         ? ((holds[0] as Hold).leave(this.#abort) ?? DONE)
         : Promise.all(holds.map((hold) => hold.leave(this.#abort))).then(ignore);
+    if (this.#onLeft) for (const hold of holds) this.#onLeft(hold);
     return this.#released;
   }
 
@@ -89,6 +124,26 @@ export class HeldLease implements Lease {
   add(hold: Hold): void {
     this.#holds.push(hold);
     hold.enter(this.#abort);
+  }
+
+  /** Throws unless it can be the `owner` of a call for these keys, on the locks that have these parts. */
+  checkReentry(keys: readonly string[], permits: number, parts: HoldParts): void {
+    this.assertHeld();
+    for (const key of keys) {
+      const hold = this.find(key);
+      if (hold && hold.parts !== parts) {
+        throw new UsageError('INVALID_OPTION', 'Option owner is a lease from another createLocks()', { key });
+      }
+      const refusal = hold?.upgradeError(permits);
+      if (refusal) throw refusal;
+    }
+  }
+
+  /** The holds that it is in and that stand. */
+  liveHolds(): Hold[] {
+    if (this.#released) return [];
+    for (const hold of this.#holds) hold.check();
+    return this.#holds.filter((hold) => !hold.lost);
   }
 
   /** The hold on `key` of this lease, or of the leases that it was taken under. */

@@ -1,7 +1,10 @@
+import type { Clock } from '../../base/clock.js';
 import { type ContendedKey, Contention } from '../../base/contention.js';
+import { StoreUnavailableError } from '../../base/errors.js';
 import { Emitter } from '../../base/events.js';
+import type { RenewalOutcome } from '../../base/lease/watchdog.js';
+import type { Log } from '../../base/logger.js';
 import type { LockLostError } from '../errors.js';
-import type { RenewalOutcome } from '../lease/watchdog.js';
 
 /** How a lock was asked for. */
 export type LockKind = 'mutex' | 'read' | 'write' | 'semaphore' | 'segment' | 'job';
@@ -29,10 +32,12 @@ export interface LockEvents {
   releaseFailed: LockEvent & { error: unknown };
 }
 
-/** Figures of this process. All but `held`, `waiting` and `contended` count up from the start. */
+/** Figures of this process. All but `held`, `waiting`, `running` and `contended` count up from the start. */
 export interface LockStats {
   held: number;
   waiting: number;
+  /** Callbacks of `withLock`, `withSegment` and `runOnce`, from their start until their lock is released. */
+  running: number;
   acquired: number;
   busy: number;
   timeouts: number;
@@ -54,12 +59,16 @@ const COUNTER_OF = {
   error: 'errors',
 } as const;
 
-type Labels = Omit<LockEvent, 'key'>;
+/** How a call appears in events. */
+export type Labels = Omit<LockEvent, 'key'>;
 
-/** Counts what happens, and tells the listeners. An event that has none is never built. */
+/** Counts what happens, and tells the listeners and the log. An event that has no listener is never built. */
 export class Monitor {
   readonly events = new Emitter<LockEvents>(['wait', 'release', 'renewal', 'lost', 'releaseFailed']);
-  readonly #contention = new Contention();
+  readonly log: Log;
+  readonly #storeName: string;
+  readonly #clock: Clock;
+  readonly #contention: Contention;
   readonly #counts = {
     acquired: 0,
     busy: 0,
@@ -72,14 +81,23 @@ export class Monitor {
     failedReleases: 0,
   };
 
-  stats(held: number, waiting: number): LockStats {
-    return { held, waiting, ...this.#counts, contended: this.#contention.top() };
+  #isStoreDown = false;
+
+  constructor(storeName: string, clock: Clock, log: Log) {
+    this.#storeName = storeName;
+    this.log = log;
+    this.#clock = clock;
+    this.#contention = new Contention(clock);
+  }
+
+  stats(held: number, waiting: number, running: number): LockStats {
+    return { held, waiting, running, ...this.#counts, contended: this.#contention.top() };
   }
 
   waited(key: string, labels: Labels, outcome: WaitOutcome, since: number, contended: boolean, error?: unknown): void {
     this.#counts[COUNTER_OF[outcome]]++;
     if (!contended && !this.events.listeners.wait) return;
-    const waitMs = performance.now() - since;
+    const waitMs = this.#clock.now() - since;
     if (contended) this.#contention.record(key, waitMs);
     if (!this.events.listeners.wait) return;
     this.events.emit('wait', { key, name: labels.name, kind: labels.kind, outcome, waitMs, contended, error });
@@ -91,16 +109,43 @@ export class Monitor {
       this.events.emit('lost', { key, name, kind, error });
     }
     if (!this.events.listeners.release) return;
-    this.events.emit('release', { key, name, kind, holdMs: performance.now() - since, lost: error !== undefined });
+    this.events.emit('release', { key, name, kind, holdMs: this.#clock.now() - since, lost: error !== undefined });
   }
 
   renewed(key: string, { name, kind }: Labels, outcome: RenewalOutcome, error: unknown): void {
     this.#counts[outcome === 'renewed' ? 'renewals' : 'failedRenewals']++;
+    if (outcome === 'failed') this.storeFailed(error);
+    else this.storeAnswered();
     if (this.events.listeners.renewal) this.events.emit('renewal', { key, name, kind, outcome, error });
   }
 
   releaseFailed(key: string, { name, kind }: Labels, error: unknown): void {
     this.#counts.failedReleases++;
+    this.storeFailed(error);
     this.events.emit('releaseFailed', { key, name, kind, error });
   }
+
+  warnOfLoss({ name }: Labels, reason: string): void {
+    this.log.warn(`lost ${name}`, `A lease of the calls named ${name} was lost: ${reason}`);
+  }
+
+  storeFailed(error: unknown): void {
+    if (this.#isStoreDown || !(error instanceof StoreUnavailableError)) return;
+    this.#isStoreDown = true;
+    const code = codeOf(error.cause) ?? error.code;
+    this.log.warn('down', `The ${this.#storeName} store is unavailable (${code}). Nobody gets a lock until it is back`);
+  }
+
+  storeAnswered(): void {
+    if (!this.#isStoreDown) return;
+    this.#isStoreDown = false;
+    this.log.warn('back', `The ${this.#storeName} store is back`);
+  }
+}
+
+/** The innermost code, such as ECONNREFUSED or Redis's NOPERM. The rest of a server's message can name a lock. */
+function codeOf(error: unknown): string | undefined {
+  if (!(error instanceof Error)) return undefined;
+  const { cause, code, message } = error as NodeJS.ErrnoException;
+  return codeOf(cause) ?? code ?? /^[A-Z]{3,}\b/.exec(message)?.[0];
 }

@@ -1,4 +1,5 @@
 import { UsageError } from '../../base/errors.js';
+import type { Logger } from '../../base/logger.js';
 import {
   abortSignal,
   applyOptions,
@@ -8,8 +9,9 @@ import {
   milliseconds,
   wholeNumber,
 } from '../../base/options.js';
+import { withoutText } from '../secrets.js';
 import type { LockStore } from '../store.js';
-import { checkOwner, type HeldLease, type Lease } from './held-lease.js';
+import { checkLeaseMs, checkOwner, type HeldLease, type Lease } from './held-lease.js';
 import type { LockKind } from './monitor.js';
 
 /** Options that can be set on a call, or as defaults on `createLocks`. */
@@ -40,12 +42,17 @@ export interface LockOptions extends WaitOptions {
   owner?: Lease | undefined;
 }
 
+/** Options of `resume`. `leaseMs` defaults to that of the lease which was detached. */
+export type ResumeOptions = Omit<LockDefaults, 'waitMs'>;
+
 /** Options of `createLocks`. */
 export interface LocksOptions extends LockDefaults {
-  /** Where the locks live. Default: in this process's memory. */
+  /** Where the locks live. Default: in this process's memory, which a cluster worker or a thread has to ask for. */
   store?: LockStore | undefined;
   /** Locks of the same name in different namespaces are different locks. Default `'default'`. */
   namespace?: string | undefined;
+  /** Gets a line when a lease is lost, and when the store fails or is back. `false` is silent. Default: the console. */
+  logger?: Logger | false | undefined;
 }
 
 /** The options of one call, checked and with their defaults. */
@@ -73,20 +80,19 @@ export const DEFAULT_TERMS: Terms = {
   kind: 'mutex',
 };
 
-/** Anything shorter is nearly always seconds given by mistake. */
-const MIN_LEASE_MS = 100;
-
 function limit(min: number): (value: unknown, name: string) => number {
   const check = milliseconds(min);
   return (value, name) => (value === Number.POSITIVE_INFINITY ? value : check(value, name));
 }
 
-export const DEFAULT_CHECKS: Checks<Pick<Terms, keyof LockDefaults>> = {
-  waitMs: limit(0),
-  leaseMs: milliseconds(MIN_LEASE_MS),
+/** The options that concern a lock once it is held. */
+export const HOLD_CHECKS: Checks<Pick<Terms, keyof ResumeOptions>> = {
+  leaseMs: checkLeaseMs,
   maxHoldMs: limit(1),
   name: label,
 };
+
+export const DEFAULT_CHECKS: Checks<Pick<Terms, keyof LockDefaults>> = { waitMs: limit(0), ...HOLD_CHECKS };
 
 export const WAIT_CHECKS: Checks<Pick<Terms, keyof WaitOptions>> = { ...DEFAULT_CHECKS, signal: abortSignal };
 
@@ -107,7 +113,7 @@ export function isStore(value: unknown): value is LockStore {
 
 export function checkStore(value: unknown, name: string): LockStore {
   if (isStore(value)) return value;
-  throw invalidOption(name, 'a lock store, as in `redisStore(client)`', value);
+  throw invalidOption(name, 'a lock store, as in `redisStore(client)`', withoutText(value));
 }
 
 export function lockTerms(defaults: Terms, options: LockOptions | undefined, store: LockStore): Terms {

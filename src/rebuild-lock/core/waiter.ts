@@ -1,22 +1,32 @@
 import { onAbort } from '../../base/abort.js';
+import type { Clock } from '../../base/clock.js';
+import type { IndexedSet } from '../../base/indexed-set.js';
 import { keepAlive, letExit } from '../../base/keep-alive.js';
-import { POSTPONE_MS, type Postponed } from '../../base/postponer.js';
+import { Alarm } from '../../base/lease/alarm.js';
+import { POSTPONE_MS, type Postponed, type Postponer } from '../../base/postponer.js';
 import type { Hold } from './hold.js';
-import type { Ledger } from './ledger.js';
 import type { Terms } from './options.js';
 
 /** A waiter's place in the local queue of one key. */
 export interface Place {
   readonly waiter: Waiter;
-  readonly line: {
+  readonly queue: {
     leave(place: Place): void;
     advance(): void;
-    /** Whether others are ahead of this process, and why the store cannot say if it cannot. */
+    /** Whether the store has said that others are ahead of this process. */
     readonly isBlocked: boolean;
+    /** Why the latest request to the store failed, if it did. */
     readonly failure: Error | undefined;
   };
   previous: Place | undefined;
   next: Place | undefined;
+}
+
+/** What the waiters of one manager share. */
+export interface WaiterParts {
+  readonly clock: Clock;
+  readonly postponer: Postponer;
+  readonly waiters: IndexedSet<Waiter>;
 }
 
 /** One caller who waits for one lock, or for the first of several. */
@@ -28,27 +38,27 @@ export class Waiter {
   /** Whether others were ahead. */
   contended = false;
   settled = false;
-  /** Where it is in `ledger.waiters`. */
+  /** Where it is in `parts.waiters`. */
   index = 0;
   #resolve!: (hold: Hold | undefined) => void;
   #reject!: (error: unknown) => void;
-  #timer: NodeJS.Timeout | undefined;
-  readonly #ledger: Ledger;
+  #alarm: Alarm | undefined;
+  readonly #parts: WaiterParts;
   readonly #postponed: Postponed | undefined;
   readonly #stopListening: (() => void) | undefined;
 
-  /** `deadline` is on the `performance.now()` clock. */
-  constructor(ledger: Ledger, terms: Terms, deadline: number) {
-    this.#ledger = ledger;
+  /** `deadline` is on the clock. */
+  constructor(parts: WaiterParts, terms: Terms, deadline: number) {
+    this.#parts = parts;
     this.terms = terms;
     this.result = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
     });
-    ledger.waiters.add(this);
+    parts.waiters.add(this);
     keepAlive();
     if (Number.isFinite(deadline)) {
-      if (terms.waitMs > POSTPONE_MS) this.#postponed = ledger.postponer.add(() => this.#expireAt(deadline));
+      if (terms.waitMs > POSTPONE_MS) this.#postponed = parts.postponer.add(() => this.#expireAt(deadline));
       else this.#expireAt(deadline);
     }
     const { signal } = terms;
@@ -66,11 +76,11 @@ export class Waiter {
   }
 
   #expireAt(deadline: number): void {
-    this.#timer = setTimeout(() => this.#timeOut(), Math.max(0, Math.ceil(deadline - performance.now())));
+    this.#alarm = new Alarm(this.#parts.clock, deadline, () => this.#timeOut());
   }
 
   #timeOut(): void {
-    const failure = this.places.find(({ line }) => line.failure)?.line.failure;
+    const failure = this.places.find(({ queue }) => queue.failure)?.queue.failure;
     if (failure) this.fail(failure);
     else this.finish(undefined);
   }
@@ -78,15 +88,15 @@ export class Waiter {
   #leave(): void {
     if (this.settled) return;
     this.settled = true;
-    this.#ledger.waiters.remove(this);
+    this.#parts.waiters.remove(this);
     letExit();
-    if (this.#postponed) this.#ledger.postponer.cancel(this.#postponed);
-    clearTimeout(this.#timer);
+    if (this.#postponed) this.#parts.postponer.cancel(this.#postponed);
+    this.#alarm?.cancel();
     this.#stopListening?.();
     for (const place of this.places) {
-      this.contended ||= place.line.isBlocked;
-      place.line.leave(place);
-      place.line.advance();
+      this.contended ||= place.queue.isBlocked;
+      place.queue.leave(place);
+      place.queue.advance();
     }
   }
 }

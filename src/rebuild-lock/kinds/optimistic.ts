@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore } from '../../base/errors.js';
+import { backoffMs } from '../../base/lease/sleeper.js';
 import {
   abortSignal,
   applyOptions,
@@ -10,7 +11,6 @@ import {
   wholeNumber,
 } from '../../base/options.js';
 import { ConflictError } from '../errors.js';
-import { backoffMs } from '../lease/sleeper.js';
 
 /** What an attempt of `retryOnConflict` returns when someone else changed the version first. */
 export const CONFLICT: unique symbol = Symbol.for('herdgate.conflict');

@@ -1,7 +1,8 @@
 import { UsageError } from '../../base/errors.js';
-import { applyOptions, type Checks, checkFunction, checkKey, invalidOption, wholeNumber } from '../../base/options.js';
-import type { Desk } from '../core/desk.js';
+import { applyOptions, type Checks, checkFunction, invalidOption, wholeNumber } from '../../base/options.js';
 import type { Lease } from '../core/held-lease.js';
+import type { LockManager } from '../core/manager.js';
+import { checkName } from '../core/names.js';
 import { type Terms, WAIT_CHECKS, type WaitOptions } from '../core/options.js';
 import type { Waiter } from '../core/waiter.js';
 
@@ -28,14 +29,14 @@ const CHECKS: Partial<Checks<SegmentTerms>> = {
 };
 
 export async function withSegment<T>(
-  desk: Desk,
+  manager: LockManager,
   defaults: Terms,
   key: string,
   count: number,
   work: (segment: number, lease: Lease) => T,
   options: SegmentOptions | undefined,
 ): Promise<Awaited<T>> {
-  checkKey(key, 'lock name');
+  checkName(key, 'lock name', manager.monitor.log);
   checkFunction(work, 'callback');
   const total = checkCount(count, 'segments');
   const terms = applyOptions<SegmentTerms>({ ...defaults, kind: 'segment', skip: () => false }, options, CHECKS);
@@ -47,20 +48,23 @@ export async function withSegment<T>(
   if (keys.length === 0)
     throw new UsageError('INVALID_OPTION', `Option skip leaves none of ${total} segments`, { key });
 
-  const acquiring = desk.acquire([key], terms, (since) => search(desk, keys, terms, since));
-  return desk.run(acquiring, terms, (lease) => work(Number(lease.keys[0]?.slice(key.length + 1)), lease));
+  const acquiring = manager.acquire([key], terms, (since) => search(manager, keys, terms, since));
+  return manager.run(acquiring, terms, (lease) => work(Number(lease.keys[0]?.slice(key.length + 1)), lease));
 }
 
 /** Tries the segments one by one, which costs one request while most are free. Then it waits for all at once. */
-async function search(desk: Desk, keys: string[], terms: Terms, since: number): Promise<Waiter> {
+async function search(manager: LockManager, keys: string[], terms: Terms, since: number): Promise<Waiter> {
   const waits = terms.waitMs > 0;
+  // A transaction that took a new segment for each call would soon keep them all.
+  const { kept } = manager;
+  if (kept && keys.some((key) => kept.isIdle(key))) return manager.queue(keys, terms, since);
   let waiter: Waiter | undefined;
   for (const key of keys) {
-    if (waits && desk.isInUse(key)) continue;
-    waiter = desk.try(key, terms, since);
-    // A store that is away for a moment is for the wait below to sit out.
+    if (waits && manager.isInUse(key)) continue;
+    waiter = manager.try(key, terms, since);
+    // A caller that waits is not failed by an error here: the wait below asks again until its deadline.
     if (await (waits ? waiter.result.catch(() => undefined) : waiter.result)) return waiter;
-    if (waits && (!waiter.contended || performance.now() - since >= terms.waitMs)) break;
+    if (waits && (!waiter.contended || manager.clock.now() - since >= terms.waitMs)) break;
   }
-  return waits ? desk.queue(keys, terms, since) : (waiter as Waiter);
+  return waits ? manager.queue(keys, terms, since) : (waiter as Waiter);
 }

@@ -82,6 +82,22 @@ export class ClaimQueue {
     return true;
   }
 
+  /** Gives the place of the holder `token` to `claim`. A repeat finds `claim` there. */
+  transfer(token: string, claim: Claim, now: number): Grant | undefined {
+    this.#sweep(now);
+    const entry = this.#holders.get(token) ?? this.#holders.get(claim.token);
+    if (!entry) return undefined;
+    const { askedAt, host, pid } = claim;
+    this.#holders.delete(entry.token);
+    this.#add({ ...entry, token: claim.token, expiresAt: now + claim.leaseMs, askedAt, host, pid });
+    return grantOf(entry);
+  }
+
+  holderTokens(now: number): string[] {
+    this.#sweep(now);
+    return [...this.#holders.keys()];
+  }
+
   inspect(now: number): StoredLock {
     this.#sweep(now);
     const holders = [...this.#holders.values()].map(({ host, pid, since, permits }) => ({

@@ -1,8 +1,10 @@
 import { Etcd3 } from 'etcd3';
-import { etcdStore } from 'herdgate/lock/etcd';
+import * as current from 'herdgate/lock/etcd';
 import type { Address, OpenedStore } from '../contract.js';
 
-export function open({ ports }: Address): OpenedStore {
+export const entry = 'rebuild-lock/stores/etcd/index';
+
+export function open({ ports }: Address, _leaseMs: number, { etcdStore } = current): OpenedStore {
   const client = new Etcd3({ hosts: ports.map((port) => `127.0.0.1:${port}`) });
   return { store: etcdStore(client), close: () => client.close() };
 }

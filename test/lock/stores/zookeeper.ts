@@ -1,6 +1,8 @@
-import { zookeeperStore } from 'herdgate/lock/zookeeper';
+import * as current from 'herdgate/lock/zookeeper';
 import type { Address, OpenedStore } from '../contract.js';
 
-export const open = ({ ports }: Address): OpenedStore => ({
+export const entry = 'rebuild-lock/stores/zookeeper/index';
+
+export const open = ({ ports }: Address, _leaseMs: number, { zookeeperStore } = current): OpenedStore => ({
   store: zookeeperStore({ connectString: ports.map((port) => `127.0.0.1:${port}`).join(',') }),
 });

@@ -1,12 +1,13 @@
 import type { IKeyValue, IOptions, IRequestOp, IResponseOp } from 'etcd3';
+import type { Clock } from '../../../base/clock.js';
 import { ignore, StoreUnavailableError } from '../../../base/errors.js';
-import type { Claim, JobRecord, StoredHolder } from '../../store.js';
+import type { Claim, JobRecord } from '../../store.js';
 import { decodeClaim, nodeName, ROOT } from '../ordered/format.js';
 import { Gatherer } from '../ordered/gatherer.js';
-import { Session, type Ticket } from '../ordered/session.js';
+import { type FoundClaim, Session, type Ticket } from '../ordered/session.js';
 import { below, bytes, oldestFirst, onlyIf, text } from './keys.js';
-import { isLeaseGone, Link } from './link.js';
-import { EtcdTicket } from './ticket.js';
+import { isLeaseGone, Members } from './members.js';
+import { EtcdTicket, type Outcome, type TicketSession } from './ticket.js';
 
 interface Change {
   operations: IRequestOp[];
@@ -14,21 +15,17 @@ interface Change {
   touches: string[];
 }
 
-interface Outcome {
-  /** To the change's last operation. */
-  response: IResponseOp;
-  revision: bigint;
-}
-
 /** The last confirmed heartbeat may be this share of the TTL old. Holders count on the rest. */
 const STALE_SHARE = 1 / 4;
+const LIST_PAGE = 1000;
 
 /** An etcd lease. */
-export class EtcdSession extends Session {
-  readonly link: Link;
+export class EtcdSession extends Session implements TicketSession {
+  readonly members: Members;
   /** The keys that claims are using. Any other key under the lease is left over. */
   readonly owned = new Set<string>();
   readonly #root: string;
+  readonly #locks: string;
   readonly #gatherer = new Gatherer<Change, Outcome>(
     (changes) => this.#commitTogether(changes),
     ({ touches }) => touches,
@@ -40,10 +37,11 @@ export class EtcdSession extends Session {
   #renewing: Promise<string> | undefined;
   #isSweeping = false;
 
-  constructor(options: IOptions, prefix: Buffer, askedMs: number) {
-    super(askedMs);
-    this.link = new Link(options, this.patienceMs);
+  constructor(options: IOptions, prefix: Buffer, askedMs: number, clock: Clock) {
+    super(askedMs, clock);
+    this.members = new Members(options, this.patienceMs);
     this.#root = text(prefix) + ROOT;
+    this.#locks = `${this.#root}/locks/`;
   }
 
   get leaseMs(): number {
@@ -51,16 +49,23 @@ export class EtcdSession extends Session {
   }
 
   ticket(claim: Claim): Ticket {
-    return new EtcdTicket(this, claim, this.#lockPath(claim.key));
+    return new EtcdTicket(this, claim, this.#locks + nodeName(claim.key));
   }
 
-  async readQueue(key: string): Promise<StoredHolder[]> {
-    const range = await this.link.call(({ kv }, options) => kv.range(below(this.#lockPath(key)), options));
-    return oldestFirst(range).map(({ value }) => decodeClaim(value));
+  async readQueue(name: string): Promise<FoundClaim[]> {
+    const range = await this.members.call(({ kv }, options) => kv.range(below(this.#locks + name), options));
+    return oldestFirst(range).map((entry) => ({ ...decodeClaim(entry.value), remove: () => this.evict(entry) }));
+  }
+
+  async lockNames(start: string, after: string | undefined): Promise<string[]> {
+    const key = after === undefined ? bytes(this.#locks + start) : below(this.#locks + after).range_end;
+    const range = { key, range_end: bytes(`${this.#locks + start}\xff`), keys_only: true, limit: LIST_PAGE };
+    const { kvs } = await this.members.call(({ kv }, options) => kv.range(range, options));
+    return [...new Set(kvs.map(({ key }) => text(key).slice(this.#locks.length).split('/')[0] as string))];
   }
 
   async readJob(key: string): Promise<JobRecord | undefined> {
-    const { kvs } = await this.link.call(({ kv }, options) => kv.range({ key: this.jobKey(key) }, options));
+    const { kvs } = await this.members.call(({ kv }, options) => kv.range({ key: this.jobKey(key) }, options));
     const [record] = kvs;
     return record && JSON.parse(record.value.toString());
   }
@@ -73,7 +78,7 @@ export class EtcdSession extends Session {
   async lease(): Promise<string> {
     let id = this.#id;
     // A renewal that was under way before this call can be too old by the time it is confirmed.
-    const oldest = performance.now() - this.#ttlMs * STALE_SHARE;
+    const oldest = this.clock.now() - this.#ttlMs * STALE_SHARE;
     while (id === undefined || this.#renewedAt < oldest) id = await this.#renew();
     return id;
   }
@@ -98,16 +103,12 @@ export class EtcdSession extends Session {
   }
 
   protected async dispose(): Promise<void> {
-    if (this.#id !== undefined) await this.link.revoke(this.#id);
-    this.link.close();
-  }
-
-  #lockPath(key: string): string {
-    return `${this.#root}/locks/${nodeName(key)}`;
+    if (this.#id !== undefined) await this.members.revoke(this.#id);
+    this.members.close();
   }
 
   #renew(): Promise<string> {
-    const sentAt = performance.now();
+    const sentAt = this.clock.now();
     this.#renewing ??= (this.#id === undefined ? this.#grant() : this.#keepAlive(this.#id))
       .then((id) => {
         this.#renewedAt = sentAt;
@@ -121,17 +122,17 @@ export class EtcdSession extends Session {
 
   async #grant(): Promise<string> {
     const asked = { TTL: this.askedMs / 1000 };
-    const { ID, TTL } = await this.link.call(({ leaseClient }, options) => leaseClient.leaseGrant(asked, options));
+    const { ID, TTL } = await this.members.call(({ leaseClient }, options) => leaseClient.leaseGrant(asked, options));
     this.#id = ID;
     this.#ttlMs = Number(TTL) * 1000;
     return ID;
   }
 
   async #keepAlive(id: string): Promise<string> {
-    const { TTL, header } = await this.link.keepAlive(id);
+    const { TTL, header } = await this.members.keepAlive(id);
     if (Number(TTL) <= 0) throw this.#expire();
     // A deposed leader confirms keep-alives until it finds out. A read needs a majority, and shows the true term.
-    const read = await this.link.call(({ kv }, options) => kv.range({ key: bytes(`${this.#root}/`) }, options));
+    const read = await this.members.call(({ kv }, options) => kv.range({ key: bytes(`${this.#root}/`) }, options));
     if (read.header.raft_term !== header.raft_term) throw new StoreUnavailableError('etcd is changing its leader');
     return id;
   }
@@ -147,7 +148,7 @@ export class EtcdSession extends Session {
     if (this.#isSweeping) return;
     this.#isSweeping = true;
     try {
-      const { keys } = await this.link.call(({ leaseClient }, options) =>
+      const { keys } = await this.members.call(({ leaseClient }, options) =>
         leaseClient.leaseTimeToLive({ ID, keys: true }, options),
       );
       const visit = async (key: Buffer): Promise<void> => {
@@ -163,7 +164,7 @@ export class EtcdSession extends Session {
 
   async #commitTogether(changes: Change[]): Promise<Outcome[]> {
     const success = changes.flatMap(({ operations }) => operations);
-    const { header, responses } = await this.link
+    const { header, responses } = await this.members
       .call(({ kv }, options) => kv.txn({ success }, options))
       .catch((error) => Promise.reject(isLeaseGone(error) ? this.#expire() : error));
     const revision = BigInt(header.revision);

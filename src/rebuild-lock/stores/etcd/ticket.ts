@@ -1,16 +1,33 @@
-import type { ICompare, IKeyValue, IRequestOp, ITxnResponse } from 'etcd3';
+import type { ICompare, IKeyValue, IRequestOp, IResponseOp, ITxnResponse } from 'etcd3';
 import type { Claim, JobRecord } from '../../store.js';
-import { decodeClaim, encodeClaim } from '../ordered/format.js';
+import { decodeClaim, encodeClaim, touchesOf } from '../ordered/format.js';
 import type { Entry, Position, Ticket } from '../ordered/session.js';
 import { below, bytes, oldestFirst, onlyIf, text } from './keys.js';
-import type { EtcdSession } from './session.js';
+import type { Members } from './members.js';
+
+/** What became of a change. */
+export interface Outcome {
+  /** To the change's last operation. */
+  response: IResponseOp;
+  revision: bigint;
+}
+
+/** What a ticket uses of its session. */
+export interface TicketSession {
+  readonly members: Members;
+  readonly owned: Set<string>;
+  lease(): Promise<string>;
+  change(operations: IRequestOp[], touches: string[]): Promise<Outcome>;
+  evict(entry: IKeyValue): Promise<void>;
+  jobKey(key: string): Buffer;
+}
 
 /**
  * A claim as the key `<lock>/<lease>.<slot>`. Claims reuse slots, because etcd's index keeps every deleted key until
  * a compaction, and each read of the queue would walk them all. So every write first checks whose the key is.
  */
 export class EtcdTicket implements Ticket {
-  readonly #session: EtcdSession;
+  readonly #session: TicketSession;
   readonly #claim: Claim;
   readonly #lock: string;
   readonly #since = Date.now();
@@ -24,7 +41,7 @@ export class EtcdTicket implements Ticket {
   #readAt = 0n;
   #stopWatch: (() => void) | undefined;
 
-  constructor(session: EtcdSession, claim: Claim, lock: string) {
+  constructor(session: TicketSession, claim: Claim, lock: string) {
     this.#session = session;
     this.#claim = claim;
     this.#lock = lock;
@@ -41,7 +58,11 @@ export class EtcdTicket implements Ticket {
     const read = { request_range: below(this.#lock) };
     for (;;) {
       const operations = this.#created === undefined ? [create, read] : [read];
-      const { response, revision } = await session.change(operations, [this.#lock, this.#path]);
+      const { response, revision } = await session.change(operations, [
+        this.#lock,
+        this.#path,
+        ...touchesOf(this.#value),
+      ]);
       const queue = oldestFirst(response.response_range);
       const index = queue.findIndex((entry) => entry.key.equals(key));
       const own = queue[index];
@@ -59,7 +80,7 @@ export class EtcdTicket implements Ticket {
     this.unwatch();
     const paths = entries.map(({ path }) => path);
     const range = paths.length === 1 ? { key: bytes(paths[0] as string) } : below(this.#lock);
-    this.#stopWatch = this.#session.link.watch(range, new Set(paths), this.#readAt, () => this.#claim.wake());
+    this.#stopWatch = this.#session.members.watch(range, new Set(paths), this.#readAt, () => this.#claim.wake());
   }
 
   unwatch(): void {
@@ -80,17 +101,17 @@ export class EtcdTicket implements Ticket {
   }
 
   async writeJob(record: JobRecord, retainMs: number): Promise<boolean> {
-    const { link } = this.#session;
+    const { members } = this.#session;
     const TTL = Math.ceil(retainMs / 1000);
-    const { ID: lease } = await link.call(({ leaseClient }, options) => leaseClient.leaseGrant({ TTL }, options));
+    const { ID: lease } = await members.call(({ leaseClient }, options) => leaseClient.leaseGrant({ TTL }, options));
     const key = this.#session.jobKey(this.#claim.key);
     const success = [{ request_put: { key, value: Buffer.from(JSON.stringify(record)), lease, prev_kv: true } }];
-    const { succeeded, responses } = await link.call(({ kv }, options) =>
+    const { succeeded, responses } = await members.call(({ kv }, options) =>
       kv.txn({ compare: [this.#isOwn()], success }, options),
     );
     const replaced = responses[0]?.response_put.prev_kv?.lease;
     // The write may have been sent twice, and then the record has replaced itself.
-    if (replaced && replaced !== lease) await link.revoke(replaced);
+    if (replaced && replaced !== lease) await members.revoke(replaced);
     return succeeded;
   }
 
@@ -121,7 +142,12 @@ export class EtcdTicket implements Ticket {
   }
 
   async #ifOwn(operation: IRequestOp): Promise<ITxnResponse> {
-    return (await this.#session.change([onlyIf(this.#isOwn(), operation)], [this.#path])).response.response_txn;
+    return (
+      await this.#session.change(
+        [onlyIf(this.#isOwn(), operation)],
+        [this.#path, ...touchesOf(operation.request_put?.value)],
+      )
+    ).response.response_txn;
   }
 }
 

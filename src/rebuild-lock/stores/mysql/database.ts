@@ -4,9 +4,11 @@ import {
   checkTable,
   type Database,
   DEFAULT_TABLE,
+  HAS_HOLDER,
+  type PooledConnection,
   quoteTable,
   type ReadRow,
-  type Session,
+  type Snapshot,
   toSnapshot,
 } from '../sql/database.js';
 import type { Connection, Pool } from './driver.js';
@@ -25,6 +27,7 @@ const SERVER_STATUS_IN_TRANS = 1;
 const FAULTS: Database['faults'] = {
   ER_NO_SUCH_TABLE: 'no table',
   ER_LOCK_DEADLOCK: 'clash',
+  ER_CHECKREAD: 'clash', // with innodb_snapshot_isolation, a row changed after the statement began
   ER_TABLE_DEF_CHANGED: 'clash',
   ER_ACCESS_DENIED_ERROR: 'setup',
   ER_DBACCESS_DENIED_ERROR: 'setup',
@@ -51,10 +54,10 @@ export function mysqlTableSql(table: string = DEFAULT_TABLE): string {
 }
 
 export function mysqlDatabase(pool: Pool, table: string): Database {
-  return { name: 'MySQL', faults: FAULTS, connect: async () => openSession(await pool.getConnection(), table) };
+  return { name: 'MySQL', faults: FAULTS, connect: async () => adapt(await pool.getConnection(), table) };
 }
 
-function openSession(connection: Connection, table: string): Session {
+function adapt(connection: Connection, table: string): PooledConnection {
   const quoted = quoteTable(table, '`');
   let restoreAutocommit = false;
 
@@ -95,18 +98,26 @@ function openSession(connection: Connection, table: string): Session {
     return changes.length > 0 && (await countChanged(toSql(changes))) === changes.length ? changes : [];
   }
 
+  async function select(joined: string): Promise<Snapshot> {
+    const sql = `SELECT ${MICROS}, name, version, state, reserved_until, @@autocommit + 0
+      FROM (SELECT 1) AS clock LEFT JOIN ${joined}`;
+    const rows = await run<ReadRow[]>(sql);
+    if (rows[0]?.[5] !== '0') return toSnapshot(rows);
+    // That read can be from an old snapshot. Turning autocommit on would commit what the app left behind.
+    await run('ROLLBACK');
+    await run('SET autocommit = 1');
+    restoreAutocommit = true;
+    return toSnapshot(await run(sql));
+  }
+
   return {
-    async read(names) {
-      const sql = `SELECT ${MICROS}, name, version, state, reserved_until, @@autocommit + 0
-        FROM (SELECT 1) AS clock LEFT JOIN ${quoted} ON name IN (${names.map(literal)})`;
-      const rows = await run<ReadRow[]>(sql);
-      if (rows[0]?.[5] !== '0') return toSnapshot(rows);
-      // That read can be from an old snapshot. Turning autocommit on would commit what the app left behind.
-      await run('ROLLBACK');
-      await run('SET autocommit = 1');
-      restoreAutocommit = true;
-      return toSnapshot(await run(sql));
-    },
+    read: (names) => select(`${quoted} ON name IN (${names.map(literal)})`),
+
+    readHeld: (from, to, limit) =>
+      select(`(
+        SELECT * FROM ${quoted} WHERE name >= ${literal(from)} AND name < ${literal(to)}
+        AND expires_at > ${MICROS} DIV 1000 AND state LIKE ${literal(HAS_HOLDER)} ORDER BY name LIMIT ${limit}
+      ) AS held ON true ORDER BY name`),
 
     async write(changes, beforeMicros) {
       const created = changes.filter(({ previous }) => previous === 0);

@@ -1,3 +1,4 @@
+import { systemClock } from '../../../base/clock.js';
 import type { LockStore } from '../../store.js';
 import { type SqlStoreOptions, sqlSettings } from '../sql/database.js';
 import { SqlStore } from '../sql/store.js';
@@ -10,5 +11,5 @@ import { checkPool, type MysqlPool } from './driver.js';
  */
 export function mysqlStore(pool: MysqlPool, options?: SqlStoreOptions): LockStore {
   const { table, timeoutMs } = sqlSettings(options);
-  return new SqlStore(mysqlDatabase(checkPool(pool), table), timeoutMs);
+  return new SqlStore(mysqlDatabase(checkPool(pool), table), systemClock, timeoutMs);
 }

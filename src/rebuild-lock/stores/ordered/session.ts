@@ -1,5 +1,12 @@
+import type { Clock } from '../../../base/clock.js';
 import { ignore, StoreUnavailableError } from '../../../base/errors.js';
-import type { Claim, JobRecord, StoredHolder } from '../../store.js';
+import type { Claim, JobRecord } from '../../store.js';
+import type { ClaimData } from './format.js';
+
+/** A claim of any process, as it was read. */
+export interface FoundClaim extends ClaimData {
+  remove(): Promise<unknown>;
+}
 
 /** A node in a lock's queue. */
 export interface Entry {
@@ -37,11 +44,14 @@ export abstract class Session {
   readonly askedMs: number;
   /** How long one request or attempt to connect may take. */
   readonly patienceMs: number;
-  usedAt = performance.now();
+  protected readonly clock: Clock;
+  usedAt: number;
   ended = false;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(askedMs: number) {
+  constructor(askedMs: number, clock: Clock) {
+    this.clock = clock;
+    this.usedAt = clock.now();
     this.askedMs = askedMs;
     this.patienceMs = Math.min(Math.max(askedMs / 8, 1000), 4000);
     this.scheduleBeat(askedMs / 16);
@@ -50,8 +60,10 @@ export abstract class Session {
   /** The part of the granted timeout that a holder can count on. */
   abstract get leaseMs(): number;
   abstract ticket(claim: Claim): Ticket;
-  /** Every claim in the key's queue, oldest first. */
-  abstract readQueue(key: string): Promise<StoredHolder[]>;
+  /** Every claim under a lock's node name, oldest first. */
+  abstract readQueue(name: string): Promise<FoundClaim[]>;
+  /** The next node names of locks, in order, that begin with `start` and come after `after`. None at the end. */
+  abstract lockNames(start: string, after: string | undefined): Promise<string[]>;
   abstract readJob(key: string): Promise<JobRecord | undefined>;
   protected abstract get beatMs(): number;
   /** Keeps the session alive, and removes nodes that no claim owns. */
@@ -74,9 +86,9 @@ export abstract class Session {
   }
 
   async #tick(): Promise<void> {
-    const startedAt = performance.now();
+    const startedAt = this.clock.now();
     if (this.claims.size === 0 && startedAt - this.usedAt > IDLE_MS) return this.end();
     await this.beat().catch(ignore);
-    this.scheduleBeat(Math.max(1, startedAt + this.beatMs - performance.now()));
+    this.scheduleBeat(Math.max(1, startedAt + this.beatMs - this.clock.now()));
   }
 }

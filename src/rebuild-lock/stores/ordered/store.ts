@@ -1,12 +1,16 @@
+import type { Clock } from '../../../base/clock.js';
 import { StoreUnavailableError } from '../../../base/errors.js';
 import { keepAlive, letExit } from '../../../base/keep-alive.js';
-import type { Claim, Grant, JobRecord, LockStore, Refusal, StoredLock } from '../../store.js';
-import type { Entry, Session, Ticket } from './session.js';
+import type { Claim, Grant, JobRecord, ListedLock, LockStore, Refusal, StoredLock } from '../../store.js';
+import { keyOf, nameStart, nodeName } from './format.js';
+import type { Entry, FoundClaim, Session, Ticket } from './session.js';
 
 /** The end of a session is one transaction that names all its nodes, and ZooKeeper takes none above 1 MB. */
 const MAX_CLAIMS = 2000;
 /** For a session that `inspect` has to open. */
 const DEFAULT_TIMEOUT_MS = 30_000;
+/** How many locks `list` reads at once. */
+const LIST_READS = 32;
 
 /** Leases are rounded down to a few steps, so that claims share sessions. */
 function timeoutFor(leaseMs: number): number {
@@ -21,14 +25,26 @@ function blockers(ahead: Entry[], permits: number): Entry[] {
   return other < 0 ? [] : ahead.slice(other, other + 1);
 }
 
+function holdersIn(queue: FoundClaim[]): FoundClaim[] {
+  const firstWaiter = queue.findIndex(({ permits }, index) => permits !== queue[0]?.permits || index >= permits);
+  return firstWaiter < 0 ? queue : queue.slice(0, firstWaiter);
+}
+
+function toLock(queue: FoundClaim[]): StoredLock {
+  const holders = holdersIn(queue);
+  return { holders, waiters: queue.length - holders.length };
+}
+
 /** Locks as queues of ordered nodes that live in sessions. Each waiter watches only the nodes that it waits for. */
 export class OrderedStore implements LockStore {
   readonly name: string;
-  readonly #open: (timeoutMs: number) => Session;
+  readonly #clock: Clock;
+  readonly #open: (timeoutMs: number, clock: Clock) => Session;
   readonly #places = new WeakMap<Claim, { session: Session; ticket: Ticket }>();
   #sessions: Session[] = [];
 
-  constructor(name: string, open: (timeoutMs: number) => Session) {
+  constructor(name: string, clock: Clock, open: (timeoutMs: number, clock: Clock) => Session) {
+    this.#clock = clock;
     this.name = name;
     this.#open = open;
   }
@@ -70,14 +86,36 @@ export class OrderedStore implements LockStore {
   }
 
   async inspect(key: string): Promise<StoredLock> {
-    const queue = await this.#read((session) => session.readQueue(key));
-    const permits = queue[0]?.permits ?? 0;
-    const firstWaiter = queue.findIndex((entry, index) => entry.permits !== permits || index >= permits);
-    const holders = firstWaiter < 0 ? queue : queue.slice(0, firstWaiter);
-    return {
-      holders: holders.map(({ host, pid, since }) => ({ host, pid, since, permits })),
-      waiters: queue.length - holders.length,
-    };
+    return toLock(await this.#readQueue(nodeName(key)));
+  }
+
+  async list(prefix: string, limit: number): Promise<ListedLock[]> {
+    const found: ListedLock[] = [];
+    let names: string[] = [];
+    for (let after: string | undefined; found.length < limit; ) {
+      if (names.length === 0) names = await this.#read((session) => session.lockNames(nameStart(prefix), after));
+      const some = names.splice(0, LIST_READS);
+      if (some.length === 0) break;
+      after = some.at(-1);
+      const visit = async (name: string): Promise<void> => {
+        const queue = await this.#readQueue(name);
+        const key = keyOf(name, queue);
+        if (queue.length > 0 && key?.startsWith(prefix)) found.push({ key, ...toLock(queue) });
+      };
+      await Promise.all(some.map(visit));
+    }
+    return found.slice(0, limit);
+  }
+
+  async forceRelease(key: string): Promise<boolean> {
+    // If the step is repeated in a new session, the successor may hold by then. So it removes those of its first read.
+    let tokens: Set<string> | undefined;
+    return this.#read(async (session) => {
+      const queue = await session.readQueue(nodeName(key));
+      tokens ??= new Set(holdersIn(queue).map(({ token }) => token));
+      await Promise.all(queue.map((claim) => tokens?.has(claim.token) && claim.remove()));
+      return tokens.size > 0;
+    });
   }
 
   readJob(key: string): Promise<JobRecord | undefined> {
@@ -110,7 +148,7 @@ export class OrderedStore implements LockStore {
   #session(timeoutMs: number, fits: (session: Session) => boolean): Session {
     let session = this.#sessions.find((open) => !open.ended && fits(open));
     if (!session) {
-      session = this.#open(timeoutMs);
+      session = this.#open(timeoutMs, this.#clock);
       this.#sessions = [...this.#sessions.filter(({ ended }) => !ended), session];
     }
     return session;
@@ -119,6 +157,10 @@ export class OrderedStore implements LockStore {
   async #ifPlaced(claim: Claim, step: (ticket: Ticket) => Promise<boolean>): Promise<boolean> {
     const place = this.#places.get(claim);
     return place !== undefined && !place.session.ended && this.#call(place.session, () => step(place.ticket));
+  }
+
+  #readQueue(name: string): Promise<FoundClaim[]> {
+    return this.#read((session) => session.readQueue(name));
   }
 
   #read<T>(step: (session: Session) => Promise<T>): Promise<T> {
@@ -143,7 +185,7 @@ export class OrderedStore implements LockStore {
 
   /** Sessions do not keep the process alive, so a call has to. */
   async #call<T>(session: Session, step: () => Promise<T>): Promise<T> {
-    session.usedAt = performance.now();
+    session.usedAt = this.#clock.now();
     keepAlive();
     try {
       return await step();

@@ -3,9 +3,11 @@ import {
   checkTable,
   type Database,
   DEFAULT_TABLE,
+  HAS_HOLDER,
+  type PooledConnection,
   quoteTable,
   type ReadRow,
-  type Session,
+  type Snapshot,
   toSnapshot,
 } from '../sql/database.js';
 import type { Client, Pool } from './driver.js';
@@ -52,11 +54,11 @@ export function postgresDatabase(pool: Pool, table: string, timeoutMs: number): 
   return {
     name: 'PostgreSQL',
     faults: FAULTS,
-    connect: async () => openSession(await pool.connect(), table, timeoutMs),
+    connect: async () => adapt(await pool.connect(), table, timeoutMs),
   };
 }
 
-function openSession(client: Client, table: string, timeoutMs: number): Session {
+function adapt(client: Client, table: string, timeoutMs: number): PooledConnection {
   const quoted = quoteTable(table, '"');
   // A client that is checked out has no listener, and would end the process when its connection dies.
   client.on('error', ignore);
@@ -66,21 +68,31 @@ function openSession(client: Client, table: string, timeoutMs: number): Session 
    * in place of parameters, and leaves nothing in the session, so it also suits a pooler.
    */
   async function run<Row>(sql: string): Promise<{ rows: Row[]; rowCount: number | null }> {
-    if (/[TE]/.test(client.getTransactionStatus?.() ?? '')) {
-      throw new Error('a connection was returned to the pool inside a transaction');
-    }
     // A stricter level would fail a whole batch for one changed row. The timeout ends what the client gave up on.
     const text = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = ${timeoutMs}; ${sql}`;
     return [await client.query({ text, ...AS_TEXT })].flat().pop() as { rows: Row[]; rowCount: number | null };
   }
 
+  /**
+   * Every write follows a read, which checks that the app has left no transaction open on this connection: a grant
+   * would stay uncommitted in it. A transaction of our own begins with this very message.
+   */
+  async function select(joined: string): Promise<Snapshot> {
+    const { rows } = await run<ReadRow>(`
+      SELECT ${MICROS}, name, version, state, reserved_until, transaction_timestamp() = statement_timestamp()
+      FROM (SELECT) AS clock LEFT JOIN ${joined}`);
+    if (rows[0]?.[5] !== 't') throw new Error('a connection was returned to the pool inside a transaction');
+    return toSnapshot(rows);
+  }
+
   return {
-    async read(names) {
-      const { rows } = await run<ReadRow>(`
-        SELECT ${MICROS}, name, version, state, reserved_until
-        FROM (SELECT) AS clock LEFT JOIN ${quoted} ON name IN (${names.map(literal)})`);
-      return toSnapshot(rows);
-    },
+    read: (names) => select(`${quoted} ON name IN (${names.map(literal)})`),
+
+    readHeld: (from, to, limit) =>
+      select(`(
+        SELECT * FROM ${quoted} WHERE name >= ${literal(from)} AND name < ${literal(to)}
+        AND expires_at > ${MICROS} / 1000 AND state LIKE ${literal(HAS_HOLDER)} ORDER BY name LIMIT ${limit}
+      ) AS held ON true ORDER BY name`),
 
     async write(changes, beforeMicros) {
       const values = changes.map(

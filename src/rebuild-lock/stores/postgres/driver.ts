@@ -22,7 +22,6 @@ export interface Client {
   release(destroy?: boolean): void;
   end(): Promise<void>;
   unref?(): void;
-  getTransactionStatus?(): string | null;
 }
 
 export interface Pool extends NodeJS.EventEmitter {

@@ -1,6 +1,7 @@
+import type { Clock } from '../../../base/clock.js';
 import { ignore } from '../../../base/errors.js';
-import { backoffMs } from '../../lease/sleeper.js';
-import { newToken } from '../../lease/token.js';
+import { backoffMs } from '../../../base/lease/sleeper.js';
+import { newToken } from '../../../base/lease/token.js';
 import type { Listener, Waiters } from '../sql/store.js';
 import { CHANNEL } from './database.js';
 import type { Client, Pool } from './driver.js';
@@ -20,6 +21,7 @@ const MAX_RETRY_MS = 60_000;
 export class PostgresListener implements Listener {
   readonly #pool: Pool;
   readonly #waiters: Waiters;
+  readonly #clock: Clock;
   readonly #beatChannel = `herdgate_beat_${newToken()}`;
   #client: Client | undefined;
   #timer: NodeJS.Timeout | undefined;
@@ -30,14 +32,15 @@ export class PostgresListener implements Listener {
   #failures = 0;
   #retryAt = 0;
 
-  constructor(pool: Pool, waiters: Waiters) {
+  constructor(pool: Pool, waiters: Waiters, clock: Clock) {
+    this.#clock = clock;
     this.#pool = pool;
     this.#waiters = waiters;
   }
 
   listen(): boolean {
     this.#idleBeats = 0;
-    if (!this.#client && this.#waiters.any() && performance.now() >= this.#retryAt) this.#connect();
+    if (!this.#client && this.#waiters.any() && this.#clock.now() >= this.#retryAt) this.#connect();
     return this.#live;
   }
 
@@ -86,7 +89,8 @@ export class PostgresListener implements Listener {
   async #onBeat(client: Client): Promise<void> {
     this.#missedBeats = this.#failures = 0;
     if (this.#live) return;
-    // Only now: a pooler would keep this on a server connection, and log a warning for every hand-over.
+    // This waits for the first beat. Behind a pooler the LISTEN would stay on a server connection that has no client,
+    // and the pooler would log a warning for every hand-over.
     await client.query(`LISTEN ${CHANNEL}`);
     if (client !== this.#client) return;
     this.#live = true;
@@ -97,7 +101,7 @@ export class PostgresListener implements Listener {
   #drop(client: Client): void {
     if (client !== this.#client) return;
     this.close();
-    this.#retryAt = performance.now() + backoffMs(this.#failures++, FIRST_RETRY_MS, MAX_RETRY_MS);
+    this.#retryAt = this.#clock.now() + backoffMs(this.#failures++, FIRST_RETRY_MS, MAX_RETRY_MS);
     // They poll from now on.
     this.#waiters.wakeAll();
   }

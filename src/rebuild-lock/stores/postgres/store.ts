@@ -1,3 +1,4 @@
+import { systemClock } from '../../../base/clock.js';
 import type { LockStore } from '../../store.js';
 import { type SqlStoreOptions, sqlSettings } from '../sql/database.js';
 import { SqlStore } from '../sql/store.js';
@@ -14,5 +15,10 @@ export function postgresStore(pool: PostgresPool, options?: SqlStoreOptions): Lo
   const { table, timeoutMs } = sqlSettings(options);
   const adopted = adoptPool(pool);
   const database = postgresDatabase(adopted, table, timeoutMs);
-  return new SqlStore(database, timeoutMs, (waiters) => new PostgresListener(adopted, waiters));
+  return new SqlStore(
+    database,
+    systemClock,
+    timeoutMs,
+    (waiters) => new PostgresListener(adopted, waiters, systemClock),
+  );
 }

@@ -58,6 +58,10 @@ local function remove(queue, token)
   redis.call('HDEL', queue.key, token)
 end
 
+local function tell(claim, message)
+  redis.pcall('PUBLISH', channels .. claim.who:match('^%S+'), message)
+end
+
 -- Hands the lock to the waiters whose turn it is. Without the right to publish, they find out by asking.
 local function admit(queue)
   while queue.first and (queue.holders == 0 or queue.permits ~= 1) do
@@ -67,7 +71,7 @@ local function admit(queue)
     dequeue(queue, claim)
     seat(queue, claim, now)
     put(queue, token, claim)
-    redis.pcall('PUBLISH', channels .. claim.who:match('^%S+'), token .. ' ' .. claim.fence .. ' ' .. claim.askedAt)
+    tell(claim, token .. ' ' .. claim.fence .. ' ' .. claim.askedAt)
   end
 end
 
@@ -76,6 +80,11 @@ local function eachClaim(queue, visit)
   for at = 1, #fields, 2 do
     if fields[at] ~= HEAD then visit(fields[at], cjson.decode(fields[at + 1])) end
   end
+end
+
+-- A full Redis refuses a script's first write if that could take memory, and no write after it. This one removes nothing.
+local function allowWrites(key)
+  redis.call('HDEL', key, '')
 end
 
 local function newQueue(key)
@@ -87,6 +96,7 @@ local function loadQueue(key)
   local queue = get({ key = key }, HEAD)
   if not queue then return false end
   queue.key = key
+  allowWrites(key)
   if now < queue.sweepAt then return queue end
   queue.sweepAt = nil
   eachClaim(queue, function(token, claim)

@@ -1,4 +1,4 @@
-import { Script } from '../../redis-link/script.js';
+import { Script } from '../../../redis/script.js';
 import { QUEUE_LUA } from './queue-lua.js';
 
 /**
@@ -54,20 +54,25 @@ local function holderIn(queue, token)
   return claim and claim.since and claim
 end
 
--- The fence, or minus the time until a claim ahead can expire. 'wait' queues, 'try' does not, and 'knock' is a try
--- that leaves a mark for the holder.
+-- The fence, or minus the time until a claim ahead can expire, or 0 if Redis is too full for a new lock. 'wait' queues,
+-- 'try' does not, and 'knock' is a try that leaves a mark for the holder.
 local function acquire(key, subject, leaseMs, style)
   if not stamp then startFences() end
-  if redis.call('SET', key, '1 ' .. subject .. stamp, 'NX', 'PX', leaseMs) then return firstFence end
+  local set = redis.pcall('SET', key, '1 ' .. subject .. stamp, 'NX', 'PX', leaseMs)
+  if set and set.ok then return firstFence end
+  -- Any error but a full Redis fails the whole batch, as it is.
+  if set and not set.err:find('OOM ') then redis.call('SET', key, '1 ' .. subject .. stamp, 'NX', 'PX', leaseMs) end
 
   local token, permits, askedAt = subject:match('(%S+) (%d+) (%d+)')
   permits = tonumber(permits)
   local value, queue = read(key)
-  if value and owns(value, token) then
+  if set and not value and not queue then
+    return 0
+  elseif value and owns(value, token) then
     redis.call('PEXPIRE', key, leaseMs)
     return tonumber(select(2, parse(value)).fence)
   elseif value and style ~= 'wait' and permits == 1 then
-    if style == 'knock' and value:sub(-1) ~= '!' then redis.call('APPEND', key, '!') end
+    if style == 'knock' and value:sub(-1) ~= '!' then redis.pcall('APPEND', key, '!') end
     return -1
   end
 
@@ -120,12 +125,44 @@ function operations.downgrade(key, token)
   return 1, queue
 end
 
+-- A release for someone else, who is told of it.
+function operations.evict(key, token)
+  local value, queue = read(key)
+  local claim = value and owns(value, token) and select(2, parse(value)) or holderIn(queue, token)
+  if queue then saveQueue(queue) end
+  if not claim then return 0 end
+  tell(claim, token)
+  return 1, select(2, operations.release(key, token))
+end
+
+-- Gives a holder's place to another token. The fence, or 0 if neither token holds.
+function operations.transfer(key, subject, detail)
+  local token, leaseMs, from = subject:match('%S+'), detail:match('(%d+) (%S+)')
+  local value, queue = read(key)
+  if value and (owns(value, from) or owns(value, token)) then
+    local _, claim = parse(value)
+    redis.call('DEL', key)
+    redis.call('SET', key, string.format('1 %s %s %d %s', subject, claim.fence, claim.since, who), 'PX', leaseMs)
+    return tonumber(claim.fence)
+  end
+  local claim = holderIn(queue, from) or holderIn(queue, token)
+  if not claim then return 0, queue end
+  redis.call('HDEL', key, from)
+  claim.who = who
+  extend(queue, token, claim, leaseMs)
+  return tonumber(claim.fence), queue
+end
+
 -- JSON: the number of waiters, then each holder.
 function operations.inspect(key)
   local value, queue = read(key)
   local found = { queue and queue.waiters or 0 }
-  if value then found[2] = select(2, parse(value)) end
-  if queue then eachClaim(queue, function(_, claim) if claim.since then found[#found + 1] = claim end end) end
+  local function add(token, claim)
+    claim.token = token
+    if claim.since then found[#found + 1] = claim end
+  end
+  if value then add(parse(value)) end
+  if queue then eachClaim(queue, add) end
   return cjson.encode(found), queue
 end
 
@@ -137,6 +174,8 @@ function operations.writeJob(key, token, detail, _, recordKey)
   local value, queue = read(key)
   if not (value and owns(value, token) or holderIn(queue, token)) then return 0, queue end
   local retainMs, record = detail:match('(%d+) (.+)')
+  -- With this first, a full Redis takes the record too. A run that is not recorded would be run again.
+  redis.call('DEL', recordKey)
   redis.call('SET', recordKey, record, 'PX', retainMs)
   return 1, queue
 end
@@ -149,6 +188,10 @@ for name, subject, detail in ARGV[3]:gmatch('([^|]*)|([^|]*)|([^\\n]*)\\n') do
   keyAt = keyAt + (name == 'writeJob' and 2 or 1)
 end
 -- The counter carries fences over a step back of the clock. After a day without locks the clock alone will do.
-if stamp then redis.call('SET', KEYS[1], string.format('%d', lastFence), 'PX', 86400000) end
+-- A full Redis refuses this only if nothing was written, and then no fence was given out.
+if stamp then redis.pcall('SET', KEYS[1], string.format('%d', lastFence), 'PX', 86400000) end
 return replies
 `);
+
+/** One step of a scan for locks. KEYS[1] only chooses the server. ARGV: the cursor and the pattern. */
+export const SCAN_SCRIPT = new Script("return redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000)");

@@ -1,12 +1,15 @@
 import { hostname } from 'node:os';
-import { newToken } from '../../lease/token.js';
-import { Batcher } from '../../redis-link/batcher.js';
-import type { RedisSource } from '../../redis-link/client.js';
-import { RedisLink } from '../../redis-link/link.js';
-import type { Argument } from '../../redis-link/script.js';
-import type { Claim, JobRecord, StoredLock } from '../../store.js';
+import type { Clock } from '../../../base/clock.js';
+import { StoreUnavailableError } from '../../../base/errors.js';
+import { newToken } from '../../../base/lease/token.js';
+import { Batcher } from '../../../redis/batcher.js';
+import type { RedisSource } from '../../../redis/client.js';
+import { RedisLink } from '../../../redis/link.js';
+import { Replicas } from '../../../redis/replicas.js';
+import type { Argument } from '../../../redis/script.js';
+import type { Claim, JobRecord, StoredHolder, StoredLock } from '../../store.js';
 import { parsePermits, storedPermits } from '../encoding.js';
-import { replicated } from './replicas.js';
+import { fenceKey, jobKey, lockKey } from './keys.js';
 import { LOCK_SCRIPT } from './script.js';
 
 /** The part of a claim that Redis sees. */
@@ -15,30 +18,28 @@ export type RedisClaim = Pick<Claim, 'key' | 'token' | 'permits' | 'leaseMs' | '
 type AcquireStyle = 'wait' | 'try' | 'knock';
 
 interface Operation {
-  name: AcquireStyle | 'release' | 'renew' | 'downgrade' | 'inspect' | 'readJob' | 'writeJob';
+  name: AcquireStyle | 'release' | 'renew' | 'downgrade' | 'evict' | 'transfer' | 'inspect' | 'readJob' | 'writeJob';
   key: string;
   subject: string;
   detail: Argument;
 }
 
-export const DEFAULT_TIMEOUT_MS = 1000;
-/**
- * Locks are spread over 16 hash tags. With a slot for each lock, a Cluster could batch nothing, and would need
- * a fence counter for each lock. It is part of the stored format.
- */
-const BUCKET_BITS = 4;
-const TAGS = Array.from({ length: 2 ** BUCKET_BITS }, (_, bucket) => `{${bucket}}`);
-const LOCK_PREFIXES = TAGS.map((tag) => `herdgate:lock:${tag}:`);
-
-/** The top bits of the FNV-1a hash of the key's UTF-16 units, mixed once more so that the last unit counts. */
-function bucketOf(key: string): number {
-  let hash = 0x811c9dc5;
-  for (let at = 0; at < key.length; at++) hash = Math.imul(hash ^ key.charCodeAt(at), 0x01000193);
-  return Math.imul(hash, 0x9e3779b1) >>> (32 - BUCKET_BITS);
+export interface RedisLock extends StoredLock {
+  holders: (StoredHolder & { token: string })[];
 }
 
-const lockKey = (key: string): string => LOCK_PREFIXES[bucketOf(key)] + key;
-const jobKey = (key: string): string => `herdgate:job:${TAGS[bucketOf(key)]}:${key}`;
+export interface ServerSettings {
+  clock: Clock;
+  timeoutMs: number;
+  replicas: number;
+  /** The connection is back. The server may have restarted, or be another. */
+  onReconnect(): void;
+}
+
+export const DEFAULT_TIMEOUT_MS = 1000;
+
+const subjectOf = ({ token, permits, askedAt }: RedisClaim): string =>
+  `${token} ${storedPermits(permits)} ${Math.floor(askedAt)}`;
 
 /** The lock script's operations on one Redis, batched. Raw replies stop here. */
 export class LockServer {
@@ -47,19 +48,17 @@ export class LockServer {
   readonly inbox: string;
   readonly #header: Argument[];
   readonly #batcher: Batcher<Operation, number | string>;
-  readonly #replicas: number;
-  readonly #timeoutMs: number;
+  readonly #replicas: Replicas | undefined;
   /** Claims with a request that was given up on, and whether they have been released since. */
   readonly #unsure = new WeakMap<RedisClaim, boolean>();
 
-  constructor(source: RedisSource, timeoutMs: number, replicas = 0) {
-    this.link = new RedisLink(source, { timeoutMs });
+  constructor(source: RedisSource, { clock, timeoutMs, replicas, onReconnect }: ServerSettings) {
+    this.link = new RedisLink(source, { clock, timeoutMs, onReconnect });
     const id = newToken();
     const channels = `${this.link.channel('herdgate:lock')}:`;
     this.inbox = channels + id;
     this.#header = [`${id} ${process.pid} ${hostname()}`, channels];
-    this.#replicas = replicas;
-    this.#timeoutMs = timeoutMs;
+    this.#replicas = replicas > 0 ? new Replicas(this.link, replicas, timeoutMs / 2) : undefined;
     this.#batcher = new Batcher(this.link, {
       // Small enough for Redis to run one batch while Node builds the next.
       maxRequests: 32,
@@ -70,9 +69,13 @@ export class LockServer {
 
   /** `read` is given the fence, or minus the milliseconds after which a claim ahead can have expired. */
   acquire<T>(claim: RedisClaim, style: AcquireStyle, read: (reply: number) => T): Promise<T> {
-    const subject = `${claim.token} ${storedPermits(claim.permits)} ${Math.floor(claim.askedAt)}`;
-    return this.#confirmed(style, claim.key, subject, claim.leaseMs).then(
-      (reply) => read(Number(reply)),
+    return this.#confirmed(style, claim.key, subjectOf(claim), claim.leaseMs).then(
+      (reply) => {
+        if (Number(reply) !== 0) return read(Number(reply));
+        throw new StoreUnavailableError('Redis has reached maxmemory (OOM), so it takes no new lock', {
+          cause: new Error('OOM'),
+        });
+      },
       (error) => {
         // The request can still arrive, long after the release has been given up on too.
         if (!this.#unsure.has(claim)) this.#unsure.set(claim, false);
@@ -96,12 +99,22 @@ export class LockServer {
     return this.#run('downgrade', key, token).then(isYes);
   }
 
-  async inspect(key: string): Promise<StoredLock> {
-    type Found = [number, ...{ who: string; since: number; permits: number }[]];
+  /** Resolves to the fence, or to 0 if neither token holds. */
+  transfer(from: string, to: RedisClaim): Promise<number> {
+    return this.#confirmed('transfer', to.key, subjectOf(to), `${to.leaseMs} ${from}`).then(Number);
+  }
+
+  /** Removes these holders and tells them. By token, so that a command which is sent twice spares their successor. */
+  async evict(key: string, holders: RedisLock['holders']): Promise<void> {
+    await Promise.all(holders.map(({ token }) => this.#run('evict', key, token)));
+  }
+
+  async inspect(key: string): Promise<RedisLock> {
+    type Found = [number, ...{ token: string; who: string; since: number; permits: number }[]];
     const [waiters, ...claims]: Found = JSON.parse(String(await this.#run('inspect', key)));
-    const holders = claims.map(({ who, since, permits }) => {
+    const holders = claims.map(({ token, who, since, permits }) => {
       const [, pid, ...host] = who.split(' ');
-      return { host: host.join(' '), pid: Number(pid), since, permits: parsePermits(permits) };
+      return { token, host: host.join(' '), pid: Number(pid), since, permits: parsePermits(permits) };
     });
     return { holders, waiters };
   }
@@ -124,14 +137,15 @@ export class LockServer {
 
   /** For a write that must survive a failover. */
   #confirmed(name: Operation['name'], key: string, subject: string, detail: Argument): Promise<number | string> {
-    const write = (): Promise<number | string> => this.#run(name, key, subject, detail);
-    if (this.#replicas === 0) return write();
-    return replicated(this.link, lockKey(key), this.#replicas, this.#timeoutMs / 2, write);
+    const writing = this.#run(name, key, subject, detail);
+    const replicas = this.#replicas;
+    if (replicas === undefined) return writing;
+    return writing.then((reply) => (Number(reply) <= 0 ? reply : replicas.confirm(lockKey(key)).then(() => reply)));
   }
 
   #send(operations: Operation[]): Promise<(number | string)[]> {
     const first = (operations[0] as Operation).key;
-    const keys = [`herdgate:fence${this.link.client.isCluster ? `:${TAGS[bucketOf(first)]}` : ''}`];
+    const keys = [fenceKey(first, this.link.isSharded)];
     // One argument for all: the client spends more on each argument than Lua does on taking them apart.
     let lines = '';
     for (const { name, key, subject, detail } of operations) {

@@ -1,11 +1,14 @@
+import { type Clock, systemClock } from '../../../base/clock.js';
 import { ignore } from '../../../base/errors.js';
+import { backoffMs } from '../../../base/lease/sleeper.js';
 import { applyOptions, milliseconds, wholeNumber } from '../../../base/options.js';
-import { backoffMs } from '../../lease/sleeper.js';
-import { checkRedis, type RedisSource } from '../../redis-link/client.js';
-import { Subscriber } from '../../redis-link/subscriber.js';
-import type { Claim, Grant, JobRecord, LockStore, Refusal, StoredLock } from '../../store.js';
+import { checkRedis, type RedisSource } from '../../../redis/client.js';
+import { Subscriber } from '../../../redis/subscriber.js';
+import type { Claim, Grant, JobRecord, ListedLock, LockStore, Refusal, StoredLock } from '../../store.js';
 import { parseHandOver } from '../encoding.js';
+import { heldAmong, scanLocks } from './list.js';
 import { DEFAULT_TIMEOUT_MS, LockServer } from './server.js';
+import { WatchedClaims } from './watched.js';
 
 /** Options of `redisStore`. */
 export interface RedisStoreOptions {
@@ -22,26 +25,22 @@ class RedisStore implements LockStore {
   readonly name = 'Redis';
   readonly #server: LockServer;
   readonly #replicas: number;
-  /** The claims that have had to wait, by token. */
-  readonly #claims = new Map<string, Claim>();
-  /** Counts the wake-ups that a claim would have missed if its first refusal was still on the way. */
-  #strayWakeUps = 0;
-  /** Opened when a claim first has to wait. */
+  readonly #watched: WatchedClaims;
+  /** Opened when a claim first has to wait, or has held for a moment. */
   #subscriber: Subscriber | undefined;
   #closed = false;
 
-  constructor(source: RedisSource, timeoutMs: number, replicas: number) {
-    this.#server = new LockServer(source, timeoutMs, replicas);
+  constructor(source: RedisSource, clock: Clock, timeoutMs: number, replicas: number) {
+    this.#watched = new WatchedClaims(clock);
+    this.#server = new LockServer(source, { clock, timeoutMs, replicas, onReconnect: this.#watched.wakeAll });
     this.#replicas = replicas;
   }
 
   acquire(claim: Claim): Promise<Grant | Refusal> {
-    const strayWakeUps = this.#strayWakeUps;
     return this.#server.acquire(claim, claim.waits ? 'wait' : 'try', (reply): Grant | Refusal => {
       if (reply > 0) return { granted: true, fence: BigInt(reply) };
       if (!claim.waits) return { granted: false };
-      if (strayWakeUps !== this.#strayWakeUps && !this.#claims.has(claim.token)) claim.wake();
-      this.#claims.set(claim.token, claim);
+      this.#watched.add(claim);
       return { granted: false, retryMs: this.#listen() ? -reply : Math.min(-reply, pollMs()) };
     });
   }
@@ -51,12 +50,32 @@ class RedisStore implements LockStore {
   }
 
   release(claim: Claim): Promise<void> {
-    if (this.#claims.size > 0) this.#claims.delete(claim.token);
+    this.#watched.delete(claim);
     return this.#server.release(claim).then(ignore);
   }
 
   downgrade(claim: Claim): Promise<boolean> {
     return this.#server.downgrade(claim);
+  }
+
+  watch(claim: Claim): void {
+    this.#watched.add(claim);
+    this.#listen();
+  }
+
+  async transfer(from: Claim, to: Claim): Promise<Grant | undefined> {
+    const fence = await this.#server.transfer(from.token, to);
+    return fence > 0 ? { granted: true, fence: BigInt(fence) } : undefined;
+  }
+
+  async list(prefix: string, limit: number): Promise<ListedLock[]> {
+    return heldAmong(await scanLocks(this.#server.link, prefix, limit), (key) => this.inspect(key));
+  }
+
+  async forceRelease(key: string): Promise<boolean> {
+    const { holders } = await this.#server.inspect(key);
+    await this.#server.evict(key, holders);
+    return holders.length > 0;
   }
 
   inspect(key: string): Promise<StoredLock> {
@@ -77,29 +96,26 @@ class RedisStore implements LockStore {
     this.#server.link.close();
   }
 
-  /** Starts to listen for hand-overs, and says whether they arrive. */
+  /** Starts to listen for hand-overs and evictions, and says whether they arrive. */
   #listen(): boolean {
     if (this.#closed) return false;
-    // Either change can have cost a message, and changes how long a waiter may sleep.
-    const wakeAll = (): void => {
-      this.#strayWakeUps++;
-      for (const claim of this.#claims.values()) claim.wake();
-    };
+    // When the subscription starts or ends, a message may have been missed, and waiters stop or start polling.
+    const { wakeAll } = this.#watched;
     this.#subscriber ??= new Subscriber(this.#server.link, this.#server.inbox, {
-      onMessage: (message) => this.#onHandOver(message),
+      onMessage: (message) => this.#onMessage(message),
       onLive: wakeAll,
       onLost: wakeAll,
     });
     return this.#subscriber.liveSince !== undefined;
   }
 
-  #onHandOver(message: string): void {
+  /** A hand-over, or the bare token of a holder that was evicted. */
+  #onMessage(message: string): void {
     const { token, grant, askedAt } = parseHandOver(message);
-    const claim = this.#claims.get(token);
-    if (!claim) this.#strayWakeUps++;
-    // The message does not prove that the replicas have the grant. Asking does.
-    else if (this.#replicas > 0) claim.wake();
-    else claim.handOver(grant, askedAt);
+    const claim = this.#watched.addressee(token || message);
+    // A hand-over does not prove that the replicas have the grant. Asking does.
+    if (token && this.#replicas === 0) claim?.handOver(grant, askedAt);
+    else claim?.wake();
   }
 }
 
@@ -107,13 +123,13 @@ class RedisStore implements LockStore {
 const pollMs = (): number => backoffMs(0, 40, 40);
 
 /**
- * Locks on one Redis: standalone, Sentinel or Cluster. Takes an ioredis client, which stays yours, or a URL.
- * Waiters queue in Redis, and a release hands the lock to the next of them.
+ * Locks on one Redis: standalone, Sentinel or Cluster. Takes an ioredis or node-redis client, which stays yours, or a
+ * URL. Waiters queue in Redis, and a release hands the lock to the next of them.
  */
 export function redisStore(client: RedisSource, options?: RedisStoreOptions): LockStore {
   const { timeoutMs, replicas } = applyOptions({ timeoutMs: DEFAULT_TIMEOUT_MS, replicas: 0 }, options, {
     timeoutMs: milliseconds(10),
     replicas: wholeNumber(0, 100),
   });
-  return new RedisStore(checkRedis(client, 'client'), timeoutMs, replicas);
+  return new RedisStore(checkRedis(client, 'client'), systemClock, timeoutMs, replicas);
 }

@@ -1,11 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { type Clock, systemClock } from '../../../base/clock.js';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
+import { backoffMs } from '../../../base/lease/sleeper.js';
+import { newToken } from '../../../base/lease/token.js';
 import { applyOptions, invalidOption, milliseconds } from '../../../base/options.js';
-import { backoffMs } from '../../lease/sleeper.js';
-import { newToken } from '../../lease/token.js';
-import { checkRedis, type RedisSource } from '../../redis-link/client.js';
-import type { Claim, Grant, JobRecord, LockStore, Refusal, StoredHolder, StoredLock } from '../../store.js';
-import { DEFAULT_TIMEOUT_MS, LockServer, type RedisClaim } from '../redis/server.js';
+import { checkRedis, type RedisSource } from '../../../redis/client.js';
+import { withoutText } from '../../secrets.js';
+import type { Claim, Grant, JobRecord, ListedLock, LockStore, Refusal, StoredLock } from '../../store.js';
+import { heldAmong, scanLocks } from '../redis/list.js';
+import { DEFAULT_TIMEOUT_MS, LockServer, type RedisClaim, type RedisLock } from '../redis/server.js';
+import { WatchedClaims } from '../redis/watched.js';
 import { majorityOf, vote } from './vote.js';
 
 /** Options of `redlockStore`. */
@@ -16,6 +20,8 @@ export interface RedlockStoreOptions {
 
 const FIRST_RETRY_MS = 4;
 const MAX_RETRY_MS = 50;
+const PUT_BACK_TRIES = 3;
+const GRANT: Grant = { granted: true, fence: undefined };
 
 const yesIn = (answers: boolean[]): number => answers.filter(Boolean).length;
 
@@ -25,13 +31,16 @@ class RedlockStore implements LockStore {
   readonly exclusiveOnly = true;
   readonly #nodes: LockServer[];
   readonly #majority: number;
+  readonly #watched: WatchedClaims;
   /** Each try has a token of its own, so that the late clean-up of a failed one cannot undo the next. */
-  readonly #tries = new WeakMap<Claim, { won?: RedisClaim; refusals: number }>();
+  readonly #tries = new WeakMap<Claim, { won?: RedisClaim; refusals: number; isEnding?: true }>();
   /** By key: until when this process leaves a lock that it released to the others who asked for it. */
   readonly #pauses = new Map<string, Promise<void>>();
 
-  constructor(sources: RedisSource[], timeoutMs: number) {
-    this.#nodes = sources.map((source) => new LockServer(source, timeoutMs));
+  constructor(sources: RedisSource[], clock: Clock, timeoutMs: number) {
+    this.#watched = new WatchedClaims(clock);
+    const settings = { clock, timeoutMs, replicas: 0, onReconnect: this.#watched.wakeAll };
+    this.#nodes = sources.map((source) => new LockServer(source, settings));
     this.#majority = majorityOf(sources.length);
   }
 
@@ -48,16 +57,47 @@ class RedlockStore implements LockStore {
     } finally {
       if (!state.won) for (const node of this.#nodes) node.release(attempt).catch(ignore);
     }
-    if (state.won) return { granted: true, fence: undefined };
+    if (state.won) return GRANT;
     return { granted: false, retryMs: backoffMs(state.refusals++, FIRST_RETRY_MS, MAX_RETRY_MS) };
   }
 
-  renew(claim: Claim): Promise<boolean> {
-    return this.#confirm(claim, (node, won) => node.renew(won));
+  /** Also puts the key back on a node that has restarted. Otherwise a rolling restart would take the majority away. */
+  async renew(claim: Claim): Promise<boolean> {
+    const state = this.#tries.get(claim);
+    if (!state?.won) return false;
+    const { won } = state;
+    const renewals = this.#nodes.map((node) => node.renew(won));
+    if (this.#isLost(await this.#vote((_, at) => renewals[at] as Promise<boolean>))) return false;
+    const firstAnswers: boolean[] = [];
+    return this.#confirm(claim, async (node, _, at) => {
+      const isRenewed = await (renewals[at] as Promise<boolean>);
+      firstAnswers.push(isRenewed);
+      if (isRenewed) return true;
+      // A waiter's try can have the node for a moment. A lock that was released, or that most nodes lack, stays gone.
+      for (let tries = 0; tries < PUT_BACK_TRIES && !state.isEnding && !this.#isLost(firstAnswers); tries++) {
+        if (await node.acquire(won, 'try', (reply) => reply > 0)) return true;
+        await sleep(backoffMs(tries, FIRST_RETRY_MS, MAX_RETRY_MS), undefined, { ref: false });
+      }
+      return false;
+    });
+  }
+
+  watch(claim: Claim): void {
+    this.#watched.add(claim);
+  }
+
+  async transfer(from: Claim, to: Claim): Promise<Grant | undefined> {
+    const { token } = this.#end(from) ?? from;
+    this.#tries.set(to, { won: to, refusals: 0 });
+    // This cannot be tried again, as an acquire can. So slow nodes get longer to decide a split vote.
+    if (await this.#confirm(to, async (node) => (await node.transfer(token, to)) > 0, to.leaseMs / 2)) return GRANT;
+    // Two callers have resumed one token, and this one may have got a minority.
+    await this.release(to);
+    return undefined;
   }
 
   async release(claim: Claim): Promise<void> {
-    const won = this.#tries.get(claim)?.won;
+    const won = this.#end(claim);
     if (!won) return;
     const released = vote(this.#nodes.map((node) => node.release(won)));
     // With no queue, a process that always has a next caller would keep the lock for ever.
@@ -71,9 +111,9 @@ class RedlockStore implements LockStore {
   }
 
   async inspect(key: string): Promise<StoredLock> {
-    const holderIn = (locks: StoredLock[]): StoredHolder | undefined => {
+    const holderIn = (locks: RedisLock[]): RedisLock['holders'][0] | undefined => {
       const all = locks.flatMap(({ holders }) => holders);
-      return all.find((a) => all.filter((b) => a.host === b.host && a.pid === b.pid).length >= this.#majority);
+      return all.find((a) => all.filter((b) => a.token === b.token).length >= this.#majority);
     };
     const locks = await vote(
       this.#nodes.map((node) => node.inspect(key)),
@@ -81,6 +121,20 @@ class RedlockStore implements LockStore {
     );
     const holder = holderIn(locks);
     return { holders: holder ? [holder] : [], waiters: 0 };
+  }
+
+  async list(prefix: string, limit: number): Promise<ListedLock[]> {
+    const keys = await vote(this.#nodes.map((node) => scanLocks(node.link, prefix, limit)));
+    return (await heldAmong([...new Set(keys.flat())], (key) => this.inspect(key))).slice(0, limit);
+  }
+
+  async forceRelease(key: string): Promise<boolean> {
+    const holders = (await vote(this.#nodes.map((node) => node.inspect(key)))).flatMap((lock) => lock.holders);
+    await vote(
+      this.#nodes.map((node) => node.evict(key, holders)),
+      () => false,
+    );
+    return holders.length > 0;
   }
 
   /** Any majority has a node in common with the one that took the latest write. */
@@ -98,18 +152,34 @@ class RedlockStore implements LockStore {
     for (const node of this.#nodes) node.link.close();
   }
 
-  #vote(ask: (node: LockServer) => Promise<boolean>): Promise<boolean[]> {
-    return vote(this.#nodes.map(ask), (answers) => yesIn(answers) >= this.#majority || this.#isLost(answers));
+  /** Gives the claim's winning try, which no renewal may put back from now on. */
+  #end(claim: Claim): RedisClaim | undefined {
+    const state = this.#tries.get(claim);
+    if (state) state.isEnding = true;
+    this.#watched.delete(claim);
+    return state?.won;
+  }
+
+  #vote(ask: (node: LockServer, at: number) => Promise<boolean>, stragglerMs?: number): Promise<boolean[]> {
+    return vote(
+      this.#nodes.map(ask),
+      (answers) => yesIn(answers) >= this.#majority || this.#isLost(answers),
+      stragglerMs,
+    );
   }
 
   #isLost(answers: boolean[]): boolean {
     return answers.length - yesIn(answers) > this.#nodes.length - this.#majority;
   }
 
-  async #confirm(claim: Claim, ask: (node: LockServer, won: RedisClaim) => Promise<boolean>): Promise<boolean> {
+  async #confirm(
+    claim: Claim,
+    ask: (node: LockServer, won: RedisClaim, at: number) => Promise<boolean>,
+    stragglerMs?: number,
+  ): Promise<boolean> {
     const won = this.#tries.get(claim)?.won;
     if (!won) return false;
-    const answers = await this.#vote((node) => ask(node, won));
+    const answers = await this.#vote((node, at) => ask(node, won, at), stragglerMs);
     if (yesIn(answers) >= this.#majority) return true;
     if (this.#isLost(answers)) return false;
     throw new StoreUnavailableError(`Only ${yesIn(answers)} of ${this.#nodes.length} Redlock nodes confirmed the lock`);
@@ -117,17 +187,17 @@ class RedlockStore implements LockStore {
 }
 
 /**
- * Locks on a majority of independent Redis masters, usually 3 or 5, given as ioredis clients or URLs. It has the
+ * Locks on a majority of independent Redis masters, usually 3 or 5, given as clients or URLs. It has the
  * exclusive kinds only, with no order between processes and no fence.
  */
 export function redlockStore(clients: readonly RedisSource[], options?: RedlockStoreOptions): LockStore {
   if (!Array.isArray(clients) || clients.length === 0) {
-    throw invalidOption('clients', 'an array with an ioredis client or a URL for each node', clients);
+    throw invalidOption('clients', 'an array with a client or a URL for each node', withoutText(clients));
   }
   const sources = clients.map((client, index) => checkRedis(client, `clients[${index}]`));
   if (new Set(sources).size < sources.length) {
     throw new UsageError('INVALID_OPTION', 'Redlock needs independent nodes, but one is given twice');
   }
   const { timeoutMs } = applyOptions({ timeoutMs: DEFAULT_TIMEOUT_MS }, options, { timeoutMs: milliseconds(10) });
-  return new RedlockStore(sources, timeoutMs);
+  return new RedlockStore(sources, systemClock, timeoutMs);
 }

@@ -1,11 +1,12 @@
-import type { Change, Session } from './database.js';
-import { Draft } from './draft.js';
+import type { Clock } from '../../../base/clock.js';
+import type { Change, PooledConnection } from './database.js';
+import { LockRow } from './lock-row.js';
 
 /**
- * Changes a draft and gives the caller's answer. It is repeated on a fresh draft until its write is confirmed or it
- * changes nothing. `firstNow` is the clock of its first draft: times that count from it are the same in each repeat.
+ * Changes a row and gives the caller's answer. It is repeated on a fresh read until its write is confirmed or it
+ * changes nothing. `firstNow` is the clock of its first read: times that count from it are the same in each repeat.
  */
-export type Edit<T> = (draft: Draft, firstNow: number) => T;
+export type Edit<T> = (row: LockRow, firstNow: number) => T;
 
 /** An edit of one row, from its call to its answer. */
 export interface Request {
@@ -46,12 +47,15 @@ export class BatchRunner {
   /** When a reservation made right after the latest batch should end. */
   #reserveUntil = 0;
 
-  constructor(onHandOver: (message: string) => void) {
+  readonly #clock: Clock;
+
+  constructor(clock: Clock, onHandOver: (message: string) => void) {
+    this.#clock = clock;
     this.#onHandOver = onHandOver;
   }
 
   /** Settles the requests that it can. The others are to be repeated. */
-  async run(session: Pick<Session, 'reserve' | 'read' | 'write'>, batch: Request[]): Promise<void> {
+  async run(connection: Pick<PooledConnection, 'reserve' | 'read' | 'write'>, batch: Request[]): Promise<void> {
     const open = new Map<string, Request[]>();
     for (const request of batch) open.get(request.name)?.push(request) ?? open.set(request.name, [request]);
     const settle = (name: string, how = (request: Request): void => request.resolve(request.answer)): void => {
@@ -63,25 +67,25 @@ export class BatchRunner {
     };
     const names = [...open.keys()].sort();
     const starved = batch.filter(({ losses }) => losses >= LOSSES_BEFORE_RESERVING).map(({ name }) => name);
-    if (starved.length > 0) await session.reserve(starved, this.#reserveUntil);
+    if (starved.length > 0) await connection.reserve(starved, this.#reserveUntil);
 
-    const startedAt = performance.now();
-    const { micros, rows } = await session.read(names);
+    const startedAt = this.#clock.now();
+    const { micros, rows } = await connection.read(names);
     const found = new Map(rows.map((row) => [row.name, row]));
     const changes: Change[] = [];
     this.heldBack = false;
     for (const name of names) {
-      const row = found.get(name);
-      const isReserved = row !== undefined && row.reservedUntil > micros;
-      const isOurs = isReserved && row.reservedUntil === this.#reserveUntil;
+      const stored = found.get(name);
+      const isReserved = stored !== undefined && stored.reservedUntil > micros;
+      const isOurs = isReserved && stored.reservedUntil === this.#reserveUntil;
       try {
-        const draft = new Draft(name, row, micros);
-        draft.mustWrite = isOurs;
+        const row = new LockRow(name, stored, micros);
+        row.mustWrite = isOurs;
         for (const request of open.get(name) as Request[]) {
-          request.firstNow ??= draft.now;
-          request.answer = request.edit(draft, request.firstNow);
+          request.firstNow ??= row.now;
+          request.answer = request.edit(row, request.firstNow);
         }
-        const change = draft.toChange();
+        const change = row.toChange();
         if (!change) settle(name);
         else if (isReserved && !isOurs) this.heldBack = true;
         else changes.push(change);
@@ -91,14 +95,15 @@ export class BatchRunner {
       }
     }
 
-    const written = changes.length > 0 ? await session.write(changes, micros + CREATE_WITHIN_MS * 1000) : [];
+    const written = changes.length > 0 ? await connection.write(changes, micros + CREATE_WITHIN_MS * 1000) : [];
     for (const { name, handOvers } of written) {
       settle(name);
       for (const message of handOvers) this.#onHandOver(message);
     }
     for (const { name } of changes) for (const request of open.get(name) ?? []) request.losses++;
-    // From this read to the next batch's write there are four statements. A batch that held back has timed one.
-    const reserveMs = Math.min(MIN_RESERVE_MS + (performance.now() - startedAt) * 5, MAX_RESERVE_MS);
+    // A reservation has to last from this read to the next batch's write, which is up to four statements. This batch
+    // has timed at least one, so five times its duration is enough.
+    const reserveMs = Math.min(MIN_RESERVE_MS + (this.#clock.now() - startedAt) * 5, MAX_RESERVE_MS);
     this.#reserveUntil = micros + Math.round(reserveMs * 1000);
   }
 }

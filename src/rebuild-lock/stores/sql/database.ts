@@ -38,8 +38,10 @@ export interface Snapshot {
  * A connection from the app's pool. Each call commits by itself, so a process that is paused or cut off never holds
  * a row lock.
  */
-export interface Session {
+export interface PooledConnection {
   read(names: string[]): Promise<Snapshot>;
+  /** The first `limit` rows, by name, that may have a holder and whose name is from `from` and before `to`. */
+  readHeld(from: string, to: string, limit: number): Promise<Snapshot>;
   /**
    * Resolves to the changes that are known to be written; the others may or may not be. They come sorted by name, so
    * that batches lock rows in one order. No row is created once the database's clock has passed `beforeMicros`.
@@ -64,8 +66,11 @@ export interface Database {
   readonly name: string;
   /** The drivers' error codes that mean something other than an outage. */
   readonly faults: Readonly<Record<string, Fault>>;
-  connect(): Promise<Session>;
+  connect(): Promise<PooledConnection>;
 }
+
+/** A LIKE pattern for a row's state. Only a claim that was granted has this field. */
+export const HAS_HOLDER = '%"since":%';
 
 export const DEFAULT_TABLE = 'herdgate_locks';
 

@@ -1,8 +1,10 @@
-import { backoffMs } from '../../lease/sleeper.js';
-import type { Claim, Grant, JobRecord, LockStore, Refusal, StoredLock } from '../../store.js';
+import type { Clock } from '../../../base/clock.js';
+import { backoffMs } from '../../../base/lease/sleeper.js';
+import type { Claim, Grant, JobRecord, ListedLock, LockStore, Refusal, StoredLock } from '../../store.js';
 import { parseHandOver } from '../encoding.js';
+import type { Edit } from './batch.js';
 import type { Database } from './database.js';
-import type { Draft } from './draft.js';
+import { LockRow, nameRange } from './lock-row.js';
 import { LockTable } from './table.js';
 
 /** The claims of one store that wait, as a listener sees them. */
@@ -20,6 +22,7 @@ export interface Listener {
   close(): void;
 }
 
+const LIST_PAGE = 256;
 const MIN_POLL_MS = 2;
 const MAX_POLL_MS = 200;
 
@@ -33,7 +36,7 @@ export class SqlStore implements LockStore {
   /** Claims with a write that was given up on, and may still arrive. */
   readonly #unsure = new WeakSet<Claim>();
 
-  constructor(database: Database, timeoutMs: number, openListener?: (waiters: Waiters) => Listener) {
+  constructor(database: Database, clock: Clock, timeoutMs: number, openListener?: (waiters: Waiters) => Listener) {
     const waiters: Waiters = {
       any: () => this.#waiting.size > 0,
       handOver: (message) => {
@@ -46,26 +49,22 @@ export class SqlStore implements LockStore {
       },
     };
     this.name = database.name;
-    this.#table = new LockTable(database, timeoutMs, waiters.handOver);
+    this.#table = new LockTable(database, clock, timeoutMs, waiters.handOver);
     this.#listener = openListener?.(waiters);
   }
 
   async acquire(claim: Claim): Promise<Grant | Refusal> {
     const { token } = claim;
     if (claim.waits) this.#waiting.set(token, claim);
-    const { answer, askedAt, pollMs } = await this.#table
-      .edit(claim.key, (draft, firstNow) => ask(claim, draft, firstNow))
-      .catch((error) => {
-        this.#unsure.add(claim);
-        throw error;
-      });
+    const { answer, askedAt, pollMs } = await this.#add(claim, (row, firstNow) => ask(claim, row, firstNow));
     if (!answer.granted) {
       const sleeps = !claim.waits || this.#listener?.listen();
       return sleeps ? answer : { granted: false, retryMs: Math.min(answer.retryMs ?? pollMs, pollMs) };
     }
     this.#waiting.delete(token);
     if (askedAt === claim.askedAt) return answer;
-    // The lease counts from the earlier request that is stored, and only a hand-over can say so.
+    // This poll did not extend the claim, so its lease counts from an earlier request. A grant would be counted from
+    // this one, and the holder would trust it for too long. A hand-over carries the earlier time.
     claim.handOver(answer, askedAt);
     return { granted: false };
   }
@@ -78,10 +77,10 @@ export class SqlStore implements LockStore {
 
   release(claim: Claim): Promise<void> {
     this.#waiting.delete(claim.token);
-    return this.#table.edit(claim.key, (draft) => {
-      draft.queue.release(claim.token, draft.now);
+    return this.#table.edit(claim.key, (row) => {
+      row.queue.release(claim.token, row.now);
       // A new version turns away the late write, which would bring the claim back.
-      draft.mustWrite ||= this.#unsure.has(claim);
+      row.mustWrite ||= this.#unsure.has(claim);
     });
   }
 
@@ -93,14 +92,45 @@ export class SqlStore implements LockStore {
     return this.#table.edit(key, ({ queue, now }) => queue.inspect(now));
   }
 
+  transfer(from: Claim, to: Claim): Promise<Grant | undefined> {
+    return this.#add(to, ({ queue, now }, firstNow) =>
+      queue.transfer(from.token, until(to, firstNow + to.leaseMs, now), now),
+    );
+  }
+
+  async list(prefix: string, limit: number): Promise<ListedLock[]> {
+    const found: ListedLock[] = [];
+    for (let { from, to } = nameRange(prefix); found.length < limit; ) {
+      const { micros, rows } = await this.#table.readHeld(from, to, LIST_PAGE);
+      for (const row of rows) {
+        const { key, queue, now } = new LockRow(row.name, row, micros);
+        const lock = queue.inspect(now);
+        if (key?.startsWith(prefix) && lock.holders.length > 0) found.push({ key, ...lock });
+        from = `${row.name}\x01`;
+      }
+      if (rows.length < LIST_PAGE) break;
+    }
+    return found.slice(0, limit);
+  }
+
+  forceRelease(key: string): Promise<boolean> {
+    // The edit is repeated if its write was not confirmed. By then the successor may hold, so the first read decides.
+    let tokens: string[] | undefined;
+    return this.#table.edit(key, ({ queue, now }) => {
+      tokens ??= queue.holderTokens(now);
+      for (const token of tokens) queue.release(token, now);
+      return tokens.length > 0;
+    });
+  }
+
   readJob(key: string): Promise<JobRecord | undefined> {
     return this.#table.edit(key, ({ job }) => job && { attempts: job.attempts, done: job.done });
   }
 
   writeJob({ key, token }: Claim, record: JobRecord, retainMs: number): Promise<boolean> {
-    return this.#table.edit(key, (draft, firstNow) => {
-      if (!draft.queue.holds(token, draft.now)) return false;
-      draft.job = { ...record, expiresAt: firstNow + retainMs };
+    return this.#table.edit(key, (row, firstNow) => {
+      if (!row.queue.holds(token, row.now)) return false;
+      row.job = { ...record, expiresAt: firstNow + retainMs };
       return true;
     });
   }
@@ -108,33 +138,42 @@ export class SqlStore implements LockStore {
   close(): void {
     this.#listener?.close();
   }
+
+  /** Applies an edit that can put the claim in its row. */
+  #add<T>(claim: Claim, edit: Edit<T>): Promise<T> {
+    return this.#table.edit(claim.key, edit).catch((error) => {
+      this.#unsure.add(claim);
+      throw error;
+    });
+  }
 }
 
 /** The claim with a lease that ends at `expiresAt`. */
 const until = (claim: Claim, expiresAt: number, now: number): Claim => ({ ...claim, leaseMs: expiresAt - now });
 
-/** Puts the claim in the draft's queue. `askedAt` is the request from which its stored lease counts. */
+/** Puts the claim in the row's queue. `askedAt` is the request from which its stored lease counts. */
 function ask(
   claim: Claim,
-  draft: Draft,
+  row: LockRow,
   firstNow: number,
 ): { answer: Grant | Refusal; askedAt: number; pollMs: number } {
-  const stored = draft.found.get(claim.token);
+  row.rememberKey(claim.key);
+  const stored = row.found.get(claim.token);
   // A waiter that was extended a moment ago is left as it is, so that a poll is a read.
   const { askedAt, expiresAt } =
     stored && claim.waits && claim.askedAt - stored.askedAt < claim.leaseMs / 4
       ? stored
       : { askedAt: claim.askedAt, expiresAt: firstNow + claim.leaseMs };
-  const asked = { ...until(claim, expiresAt, draft.now), askedAt };
-  const answer = draft.queue.acquire(asked, draft.now, draft.nextVersion());
-  return { answer, askedAt, pollMs: answer.granted || !claim.waits ? 0 : pollDelay(claim, draft) };
+  const asked = { ...until(claim, expiresAt, row.now), askedAt };
+  const answer = row.queue.acquire(asked, row.now, row.nextVersion());
+  return { answer, askedAt, pollMs: answer.granted || !claim.waits ? 0 : pollDelay(claim, row) };
 }
 
 /**
  * The lock stands idle until the next in line asks. So the delay grows with how long the queue has stood still and
  * with the claim's place in it, rather than with how long the claim has waited.
  */
-function pollDelay({ token, permits }: Claim, { queue, now }: Draft): number {
+function pollDelay({ token, permits }: Claim, { queue, now }: LockRow): number {
   let movedAt = 0;
   let ahead = 0;
   for (const entry of queue.toJSON()) {

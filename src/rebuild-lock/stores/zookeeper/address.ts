@@ -1,4 +1,5 @@
 import { invalidOption } from '../../../base/options.js';
+import { withoutText } from '../../secrets.js';
 
 export interface Server {
   host: string;
@@ -17,7 +18,7 @@ const ILLEGAL_PART = /^\.\.?$|[\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/u;
 
 export function parseConnectString(value: unknown, name: string): Address {
   const invalid = (): Error =>
-    invalidOption(name, "a list of servers such as 'zk1:2181,zk2:2181/optional/path'", value);
+    invalidOption(name, "a list of servers such as 'zk1:2181,zk2:2181/optional/path'", withoutText(value));
   if (typeof value !== 'string') throw invalid();
   const [hosts = '', ...rest] = value.trim().split('/');
   const servers = (hosts.match(/[^\s,]+/g) ?? []).map((server) => {

@@ -3,7 +3,7 @@ import zookeeper from 'node-zookeeper-client';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
 import type { Server } from './address.js';
 
-/** The driver's inner part. Its version is pinned for the sake of these two members. */
+/** The driver's inner part. The store needs these two members, which version 1.1.3 has. */
 interface Manager {
   socket: Socket;
   findNextServer(use: (server: Server) => void): void;
@@ -39,6 +39,16 @@ type Done<T> = (error: unknown, value: T) => void;
 
 const { CreateMode, ACL } = zookeeper as typeof zookeeper & { ACL: Record<string, zookeeper.ACL[]> };
 
+const managerOf = (client: zookeeper.Client): Manager =>
+  (client as unknown as { connectionManager: Manager }).connectionManager;
+
+export function checkDriver(): void {
+  if (typeof managerOf(zookeeper.createClient('unused'))?.findNextServer === 'function') return;
+  const message =
+    'herdgate/lock/zookeeper cannot use this version of its driver. Run: npm install node-zookeeper-client@1.1.3';
+  throw new UsageError('UNSUPPORTED', message);
+}
+
 /**
  * One socket to one server. The driver's own reconnecting is turned off: it never notices a silent server, keeps half
  * a reply from the old socket, and sends queued requests late. Here every request fails with its socket.
@@ -57,7 +67,7 @@ export class Connection {
 
   constructor(server: Server, sessionTimeout: number, identity: Identity | undefined, auth: string | undefined) {
     const client = zookeeper.createClient('unused', { sessionTimeout, ...identity });
-    const manager = (client as unknown as { connectionManager: Manager }).connectionManager;
+    const manager = managerOf(client);
     manager.findNextServer = (use) => {
       manager.findNextServer = ignore;
       use(server);

@@ -1,8 +1,11 @@
+import { systemClock } from '../../../base/clock.js';
 import { applyOptions, invalidOption, milliseconds } from '../../../base/options.js';
+import { withoutText } from '../../secrets.js';
 import type { LockStore } from '../../store.js';
 import { ROOT } from '../ordered/format.js';
 import { OrderedStore } from '../ordered/store.js';
 import { type Address, parseConnectString } from './address.js';
+import { checkDriver } from './connection.js';
 import { ZooKeeperSession } from './session.js';
 
 /** Options of `zookeeperStore`. */
@@ -17,8 +20,7 @@ export interface ZooKeeperStoreOptions {
 
 function checkAuth(value: unknown, name: string): string {
   if (typeof value === 'string' && value.includes(':')) return value;
-  // The value may be a password, so it is not shown.
-  throw invalidOption(name, "a string of the form 'user:password'", typeof value === 'string' ? '…' : value);
+  throw invalidOption(name, "a string of the form 'user:password'", withoutText(value));
 }
 
 /**
@@ -30,6 +32,11 @@ export function zookeeperStore(options: ZooKeeperStoreOptions): LockStore {
   const checks = { connectString: parseConnectString, auth: checkAuth, sweepMs: milliseconds(100) };
   const { connectString, auth, sweepMs } = applyOptions(defaults, options, checks);
   const { servers, path } = connectString ?? parseConnectString(undefined, 'connectString');
+  checkDriver();
   const settings = { servers, root: `${path}/${ROOT}`, auth, sweepMs };
-  return new OrderedStore('ZooKeeper', (timeoutMs) => new ZooKeeperSession(settings, timeoutMs));
+  return new OrderedStore(
+    'ZooKeeper',
+    systemClock,
+    (timeoutMs, clock) => new ZooKeeperSession(settings, timeoutMs, clock),
+  );
 }

@@ -1,12 +1,13 @@
 import { randomInt } from 'node:crypto';
+import type { Clock } from '../../../base/clock.js';
 import { ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
-import type { Claim, JobRecord, StoredHolder } from '../../store.js';
+import type { Claim, JobRecord } from '../../store.js';
 import { decodeClaim } from '../ordered/format.js';
-import { Session, type Ticket } from '../ordered/session.js';
+import { type Entry, type FoundClaim, Session, type Ticket } from '../ordered/session.js';
 import { within } from '../within.js';
 import type { Server } from './address.js';
 import { Connection, type Identity } from './connection.js';
-import { ZooKeeperTicket } from './ticket.js';
+import { type TicketSession, ZooKeeperTicket } from './ticket.js';
 import { Tree } from './tree.js';
 
 export interface Settings {
@@ -24,7 +25,7 @@ export interface Settings {
 const REPORT_SHARE = 1 / 4;
 
 /** A ZooKeeper session, carried from one connection to the next. */
-export class ZooKeeperSession extends Session {
+export class ZooKeeperSession extends Session implements TicketSession {
   /** Tickets whose removal failed. */
   readonly orphans = new Set<Ticket>();
   readonly #settings: Settings;
@@ -39,8 +40,8 @@ export class ZooKeeperSession extends Session {
   #beats: { sentAt: number; answeredAt: number }[] = [];
   #sweepAt = 0;
 
-  constructor(settings: Settings, askedMs: number) {
-    super(askedMs);
+  constructor(settings: Settings, askedMs: number, clock: Clock) {
+    super(askedMs, clock);
     this.#settings = settings;
     this.#nextServer = randomInt(settings.servers.length);
   }
@@ -53,11 +54,22 @@ export class ZooKeeperSession extends Session {
     return new ZooKeeperTicket(this, claim);
   }
 
-  readQueue(key: string): Promise<StoredHolder[]> {
+  readQueue(name: string): Promise<FoundClaim[]> {
     return this.run(async (tree) => {
-      const [, queue] = await Promise.all([barrier(tree.connection), tree.queue(tree.lockPath(key))]);
-      const nodes = await Promise.all(queue.map(({ path }) => tree.connection.read(path)));
-      return nodes.flatMap((node) => (node ? [decodeClaim(node.data)] : []));
+      const [, queue] = await Promise.all([barrier(tree.connection), tree.queue(`${tree.locks}/${name}`)]);
+      const read = async ({ path }: Entry): Promise<FoundClaim[]> => {
+        const node = await tree.connection.read(path);
+        const remove = (): Promise<unknown> => this.run(({ connection }) => connection.commit([{ remove: path }]));
+        return node ? [{ ...decodeClaim(node.data), remove }] : [];
+      };
+      return (await Promise.all(queue.map(read))).flat();
+    });
+  }
+
+  lockNames(start: string, after = ''): Promise<string[]> {
+    return this.run(async ({ connection, locks }) => {
+      const [, names] = await Promise.all([barrier(connection), connection.children(locks)]);
+      return names.filter((name) => name.startsWith(start) && name > after).sort();
     });
   }
 
@@ -82,9 +94,9 @@ export class ZooKeeperSession extends Session {
 
   protected async beat(): Promise<void> {
     const tree = await this.#connected();
-    const sentAt = performance.now();
+    const sentAt = this.clock.now();
     await this.#inTime(tree.connection, barrier(tree.connection));
-    this.#beats.push({ sentAt, answeredAt: performance.now() });
+    this.#beats.push({ sentAt, answeredAt: this.clock.now() });
     const reported = this.#beats.findLastIndex(
       ({ answeredAt }) => answeredAt < sentAt - this.#timeoutMs * REPORT_SHARE,
     );
@@ -99,16 +111,17 @@ export class ZooKeeperSession extends Session {
 
   #tidy(tree: Tree): void {
     for (const orphan of this.orphans) orphan.remove().catch(ignore);
-    if (performance.now() < this.#sweepAt) return;
-    this.#sweepAt = performance.now() + this.#settings.sweepMs;
+    if (this.clock.now() < this.#sweepAt) return;
+    this.#sweepAt = this.clock.now() + this.#settings.sweepMs;
     tree.sweep(this.#settings.sweepMs).catch(ignore);
   }
 
   #connected(): Tree | Promise<Tree> {
     const tree = this.#tree;
     if (tree && !tree.connection.failure) {
-      if (performance.now() + this.leaseMs < this.#heardAt + this.#timeoutMs) return tree;
-      // After a pause, connecting anew is the one way to reach the leader's timer at once.
+      if (this.clock.now() + this.leaseMs < this.#heardAt + this.#timeoutMs) return tree;
+      // After a pause the session may be about to expire. A new connection restarts the leader's timer at once, where a
+      // heartbeat would reach it only with the follower's next report.
       tree.connection.drop(new StoreUnavailableError('ZooKeeper has not confirmed the session lately'));
     }
     this.#connecting ??= this.#connect().finally(() => {
@@ -123,7 +136,7 @@ export class ZooKeeperSession extends Session {
     let failure: unknown = new StoreUnavailableError('The ZooKeeper session has ended');
     for (let tried = 0; tried < servers.length && !this.ended; tried++) {
       const server = servers[this.#nextServer++ % servers.length] as Server;
-      const startedAt = performance.now();
+      const startedAt = this.clock.now();
       const connection = new Connection(server, this.askedMs, this.#identity, auth);
       try {
         await this.#inTime(connection, this.#join(connection));
@@ -149,7 +162,8 @@ export class ZooKeeperSession extends Session {
     }
     this.#identity = connection.identity;
     this.#timeoutMs = connection.timeoutMs;
-    // Behind this, whatever an earlier connection sent has either taken effect and can be read, or never will.
+    // A request of the earlier connection may still be on its way to the leader. Once this write is confirmed, that
+    // request has either taken effect and can be read, or never will.
     await barrier(connection);
     if (!this.ended) return;
     await connection.close();
@@ -168,7 +182,7 @@ export class ZooKeeperSession extends Session {
 /** A write that changes nothing. A server that is cut off from the majority answers reads, but not this. */
 async function barrier(connection: Connection): Promise<void> {
   await connection.commit([{ check: '/' }]).catch((error) => {
-    // The leader's refusal to let this user read the root has come the same way.
+    // A user who may not read the root is refused by the leader, which proves contact with it just as well.
     if (!(error instanceof UsageError)) throw error;
   });
 }

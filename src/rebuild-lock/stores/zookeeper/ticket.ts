@@ -4,15 +4,20 @@ import { storedPermits } from '../encoding.js';
 import { encodeClaim } from '../ordered/format.js';
 import type { Entry, Position, Ticket } from '../ordered/session.js';
 import type { Connection, Operation } from './connection.js';
-import type { ZooKeeperSession } from './session.js';
 import type { Node, Tree } from './tree.js';
 
 /** A parent's counter has 31 bits, and starts again only when the parent is removed. */
 const MAX_SEQUENCE = 2_000_000_000;
 
+/** What a ticket uses of its session. */
+export interface TicketSession {
+  readonly orphans: Set<Ticket>;
+  run<T>(step: (tree: Tree) => Promise<T>): Promise<T>;
+}
+
 /** A claim as an ephemeral sequential node. */
 export class ZooKeeperTicket implements Ticket {
-  readonly #session: ZooKeeperSession;
+  readonly #session: TicketSession;
   readonly #claim: Claim;
   readonly #since = Date.now();
   /** The parent's path, from the first request on. Then a node may exist, even if no reply has named it. */
@@ -22,7 +27,7 @@ export class ZooKeeperTicket implements Ticket {
   #connection: Connection | undefined;
   #watches: (() => void)[] = [];
 
-  constructor(session: ZooKeeperSession, claim: Claim) {
+  constructor(session: TicketSession, claim: Claim) {
     this.#session = session;
     this.#claim = claim;
   }

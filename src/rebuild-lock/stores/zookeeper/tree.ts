@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import type { JobRecord } from '../../store.js';
 import { parsePermits } from '../encoding.js';
-import { nodeName } from '../ordered/format.js';
+import { nodeName, touchesOf } from '../ordered/format.js';
 import { Gatherer } from '../ordered/gatherer.js';
 import type { Entry } from '../ordered/session.js';
 import type { Connection, Operation, Refused, Results, Stat } from './connection.js';
@@ -23,22 +23,26 @@ const timeOf = (stat: Stat): number => Number(stat.mtime.readBigInt64BE());
 /** The store's nodes, as seen over one connection. */
 export class Tree {
   readonly connection: Connection;
-  /** Locks that others were seen to use. A guess that saves a write, and keeps them from failing a shared one. */
+  /** Locks whose parent node probably exists. Trying to create it would cost a write, and fail a shared transaction. */
   readonly crowded = new LRUCache<string, true>({ max: 1000 });
   readonly #root: string;
-  readonly #locks: string;
+  /** The parent of all locks. */
+  readonly locks: string;
   readonly #jobs: string;
-  readonly #gatherer = new Gatherer<Operation[], Outcome | undefined>((changes) => this.#commitTogether(changes));
+  readonly #gatherer = new Gatherer<Operation[], Outcome | undefined>(
+    (changes) => this.#commitTogether(changes),
+    (change) => change.flatMap((step) => ('create' in step ? touchesOf(step.data) : [])),
+  );
 
   constructor(connection: Connection, root: string) {
     this.connection = connection;
     this.#root = root;
-    this.#locks = `${root}/locks`;
+    this.locks = `${root}/locks`;
     this.#jobs = `${root}/jobs`;
   }
 
   lockPath(key: string): string {
-    return `${this.#locks}/${nodeName(key)}`;
+    return `${this.locks}/${nodeName(key)}`;
   }
 
   /** Oldest first. */
@@ -60,7 +64,7 @@ export class Tree {
   }
 
   async makeRoots(): Promise<void> {
-    for (const path of [this.#jobs, this.#locks]) await this.#make(path);
+    for (const path of [this.#jobs, this.locks]) await this.#make(path);
   }
 
   async readJob(key: string): Promise<JobRecord | undefined> {
@@ -106,7 +110,7 @@ export class Tree {
       };
       while (paths.length > 0) await Promise.all(paths.splice(-SWEEP_BATCH).map(visit));
     };
-    await clean(this.#locks, (node) => node.stat.numChildren === 0);
+    await clean(this.locks, (node) => node.stat.numChildren === 0);
     await clean(this.#jobs, (node) => isExpired(node, timeOf(stat)));
   }
 
