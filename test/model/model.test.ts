@@ -93,7 +93,7 @@ test.concurrent.for([
     });
     const { failed, errorInstance } = await fc.check(property, {
       seed: 1,
-      numRuns: race ? 5 : 100,
+      numRuns: race ? 1 : 100,
       endOnFailure: true,
     });
     context

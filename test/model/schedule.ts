@@ -100,7 +100,8 @@ interface Fleet {
 }
 
 /** More than one server make a Cluster. */
-export async function run(servers: RedisServer[], { keys: given, steps }, { tamper, release }: Fleet = {}) {
+export async function run(servers: RedisServer[], schedule, { tamper, release }: Fleet = {}) {
+  const { keys: given, steps, options = OPTIONS } = schedule;
   const keys: string[] = release ? given.filter((key) => familyOf(key).length === 1) : given;
   const namespace = `run${runs++}`;
   const history: Event[] = [];
@@ -122,7 +123,7 @@ export async function run(servers: RedisServer[], { keys: given, steps }, { tamp
     const actor = new Actor(
       `n${cleanUps.length}`,
       redis,
-      { namespace, ...OPTIONS },
+      { namespace, ...options },
       TERMS,
       (event) => history.push(event),
       (index === 0 && release) || createCache,
@@ -170,11 +171,14 @@ export async function run(servers: RedisServer[], { keys: given, steps }, { tamp
     for (const proxy of at.proxies) proxy.heal();
   }
 
+  const isIdle = ({ calls, actor }) => calls + actor.cache.stats().flights === 0;
   const keyAt = (index: number) => keys[index % keys.length];
   const actions = {
     read: (at, { key, how, staleMs }) =>
       call(at, at.actor.read({ how, keys: [keyAt(key), keyAt(key + 1)], staleMs }, work)),
     write: (at, order) => call(at, at.actor.write({ ...order, key: keyAt(order.key) })),
+    writeAndWait: (at, order) => at.actor.write({ ...order, key: keyAt(order.key) }),
+    untilLoadingOrIdle: () => until(() => loads.length > 0 || nodes.every(isIdle), 15_000),
     endLoad(_, { which, fails }) {
       const [load] = loads.splice(which % loads.length, 1);
       if (fails) load?.fail(new PlannedFailure());
@@ -214,7 +218,7 @@ export async function run(servers: RedisServer[], { keys: given, steps }, { tamp
     for (const at of nodes) deliver(at);
     await until(() => {
       for (const load of loads.splice(0)) load.open();
-      return nodes.every(({ calls, actor }) => calls + actor.cache.stats().flights === 0 && isHealthy(actor.cache));
+      return nodes.every((at) => isIdle(at) && isHealthy(at.actor.cache));
     }, 15_000);
     await sleep(15);
     const restedAt = now();
@@ -245,7 +249,7 @@ export async function run(servers: RedisServer[], { keys: given, steps }, { tamp
 
 const read = (node: number, key: number) => ({ do: 'read', node, key, how: 'getOrRebuild', staleMs: 0 });
 const write = (node: number, key: number, kind: string) => ({
-  do: 'write',
+  do: 'writeAndWait',
   node,
   key,
   kind,
@@ -254,10 +258,12 @@ const write = (node: number, key: number, kind: string) => ({
 });
 const endLoad = { do: 'endLoad', which: 0, fails: false };
 const deafen = { do: 'delay', node: 0, what: 'notice' };
-const wait = { do: 'expire' };
+
+/** Each step has had its effect before the next begins, and no timeout ends one early, however busy the machine is. */
 const inTurn = (key: string, ...steps: object[]) => ({
   keys: familyOf(key),
-  steps: steps.flatMap((step) => [step, wait]).map((step) => [step, true]),
+  steps: steps.flatMap((step) => [step, { do: 'untilLoadingOrIdle' }]).map((step) => [step, true]),
+  options: { ...OPTIONS, leaseMs: 30_000, storeTimeoutMs: 10_000 },
 });
 
 /** Races that a random schedule seldom meets. */
