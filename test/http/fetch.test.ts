@@ -47,6 +47,18 @@ test('a response from fetch varies on the credentials that the request may have 
   for (const cookie of ['ann', 'bob']) expect(await ask({ cookie })).toBe(cookie);
 });
 
+test("a request of Next varies on its credentials if Next's store cannot be found", async () => {
+  let runs = 0;
+  const { cache, cached } = await wrap(() => new Response(`${++runs}`));
+  const bodies = [];
+  for (const cookie of ['ann', 'bob', 'ann']) {
+    const request = Object.assign(new Request('https://shop.test/p', { headers: { cookie } }), { nextUrl: {} });
+    bodies.push(await (await cached(request)).text());
+    await landed(cache);
+  }
+  expect(bodies).toEqual(['1', '2', '1']);
+});
+
 test('handlers with the same source are uncached until they have names', async () => {
   const warnings: string[] = [];
   const cache = await suite.open({ logger: { warn: (line) => warnings.push(line) } });

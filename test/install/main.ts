@@ -78,12 +78,24 @@ const CHECKS: Record<string, () => Promise<void>> = {
     const app = await createApp('next@16.5', 'react@19', 'react-dom@19');
     await run(app, 'node_modules/.bin/next', 'build');
     const port = await freePort();
-    const get = async (path: string) => (await fetch(`http://127.0.0.1:${port}${path}`)).text();
+    const get = async (path: string, user = 'guest') => {
+      const headers = { cookie: `user=${user}`, 'x-user': user };
+      return (await fetch(`http://127.0.0.1:${port}${path}`, { headers })).text();
+    };
+    const asTwoUsers = async (path: string) => [await get(path, 'ann'), await get(path, 'bob')];
     const command = [join(app, 'node_modules/.bin/next'), 'start', '-H', '127.0.0.1', '-p', `${port}`];
     const server = await startServer({ command, dir: app, isUp: () => get('/') });
     try {
       assert.equal(await get('/job'), 'done');
-      assert.deepEqual(await Promise.all(Array(20).fill('/page').map(get)), Array(20).fill('run 1'));
+      const pages = Array.from({ length: 20 }, (_, user) => get('/page', `${user}`));
+      assert.deepEqual(await Promise.all(pages), Array(20).fill('run 1'));
+      for (const query of ['', '?authenticated']) {
+        for (const what of ['cookies', 'headers', 'listed', 'request']) {
+          assert.deepEqual([what, query, await asTwoUsers(`/reads/${what}${query}`)], [what, query, ['ann', 'bob']]);
+        }
+        assert.equal(new Set(await asTwoUsers(`/reads/language${query}`)).size, 1, 'They differ in nothing it read');
+        assert.notEqual(await get(`/reads/set${query}`), await get(`/reads/set${query}`), 'It set a cookie');
+      }
     } finally {
       await server.stop();
     }

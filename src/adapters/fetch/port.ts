@@ -10,6 +10,7 @@ import { type IsIgnored, withoutIgnored } from '../http/query.js';
 import { ABOUT_BODY } from '../http/reply.js';
 import { setRun, takeOver } from '../http/runs.js';
 import { recorded } from '../http/streams.js';
+import { watchNext } from './next.js';
 import { peek, plainHeaders, responseOf } from './responses.js';
 import { type HonoContext, honoContextOf, watchRequest } from './watch.js';
 
@@ -85,6 +86,7 @@ export class FetchPort implements Port {
     this.#earlierHeaders();
     setRun(this.#request, run);
     watchRequest(run.reads, this.#request, this.#context);
+    if ('nextUrl' in this.#request) watchNext(run);
     this.#run()
       .then((response) => this.#onResponse(run, response))
       .catch((error) => this.#onThrow(run, error));

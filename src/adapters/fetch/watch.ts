@@ -42,7 +42,7 @@ export function watchRequest(reads: Reads, request: Request, context: HonoContex
   intercept(reads, context, 'var', () => observedLocals(reads, variables()));
 }
 
-function observedHeaders(reads: Reads, headers: Headers): Headers {
+export function observedHeaders(reads: Reads, headers: Headers): Headers {
   return new Proxy(headers, {
     get(_, key) {
       const member = Reflect.get(headers, key);
