@@ -55,6 +55,7 @@ export class Entrant {
   }
 
   async stop(): Promise<void> {
+    this.workers.length = 0;
     for (const stop of this.#stops.splice(0).reverse()) await stop();
   }
 
@@ -65,7 +66,8 @@ export class Entrant {
     const child = adopt(
       fork(join(buildDir(this.isBaseline ? against : undefined), 'harness/worker.js'), {
         execPath: node.path,
-        execArgv: ['--expose-gc'],
+        // A contender idles during the others' turns, and V8 would then throw its optimised code away to save memory.
+        execArgv: ['--expose-gc', '--no-memory-reducer'],
         env: { ...process.env, NODE_ENV: 'production' },
         serialization: 'advanced',
         stdio: ['ignore', 2, 2, 'ipc'],
