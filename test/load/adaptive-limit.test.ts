@@ -72,6 +72,22 @@ describe.each(SPREADS)('load times that are %s', (spread) => {
   });
 });
 
+test('processes that start one after the other keep 20 workers under 150 loads', () => {
+  const shape = { workers: 20, loadMs: 20, processes: 4, spread: 'even' } as const;
+  const peaks = Array.from({ length: 30 }, (_, run) => new Simulation({ ...shape, seed: 7919 * run }).run(120).peak);
+  expect(Math.max(...peaks)).toBeLessThanOrEqual(150);
+});
+
+test('a baseline that was taken from a busy source comes down with its latency', () => {
+  const simulation = new Simulation({ workers: ENDLESS, loadMs: 20, processes: 1, spread: 'even', seed: 1 });
+  simulation.demand = 50;
+  simulation.slowness = 10;
+  simulation.run(10);
+  simulation.slowness = 1;
+  simulation.run(40);
+  expect(simulation.processes[0].limit.quickMs).toBeLessThan(60);
+});
+
 test('before anything has answered the limit grows with time, but not without end', () => {
   const simulation = new Simulation({ workers: ENDLESS, loadMs: 60_000, processes: 1, spread: 'even', seed: 1 });
   simulation.run(0.25);

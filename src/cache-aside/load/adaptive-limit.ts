@@ -9,6 +9,8 @@ export const NOISE_MS = 5;
 const MOVED = 1.25;
 /** What a quick load adds to the limit, which so more than doubles in the time of one load. */
 const FULL_GAIN = 1.25;
+/** Other processes may be keeping the source busy, and a full gain would overshoot by twice its queue. */
+const CONTESTED_GAIN = 0.5;
 const SMALLEST_ROUND = 8;
 const LARGEST_ROUND = 24;
 /** One slow moment of a healthy source can make latency follow concurrency twice: up, and down again. */
@@ -245,20 +247,21 @@ export class AdaptiveLimit {
   #raiseBaseline(): void {
     // Those halve their limits in turn, so the best round is near their baseline. Any other round would let the
     // processes outbid each other without end.
-    this.#baselineMs = Math.min(...this.#slowRounds) * (this.#baseline === 'contested' ? CONTESTED_SHARE : 1);
+    this.#baselineMs = Math.min(...this.#slowRounds) * CONTESTED_SHARE;
     this.#baseline = 'contested';
     this.#patience = Math.min(4 * this.#patience, LONGEST_PATIENCE);
     this.#slowRounds = [];
     this.#wasSlow = false;
-    if (!this.isOverloaded) this.#gain = 1 / 2;
+    if (!this.isOverloaded) this.#gain = CONTESTED_GAIN;
   }
 
   #onQuickRound(highMs: number): void {
     // Slow rounds that come and go whatever the concurrency show a baseline that is too low, so they add up.
     if (this.#signs > 0) this.#slowRounds = [];
-    this.#gain = Math.min(FULL_GAIN, 2 * this.#gain);
+    this.#gain = Math.min(this.#baseline === 'contested' ? CONTESTED_GAIN : FULL_GAIN, 2 * this.#gain);
     // The baseline may have been taken while the source was busy already.
-    if (this.#signs >= SIGNS_OF_OVERLOAD - 1) this.#baselineMs = Math.min(this.#baselineMs ?? highMs, highMs);
+    const atMostMs = this.#signs >= SIGNS_OF_OVERLOAD - 1 ? highMs : highMs * TOLERANCE + NOISE_MS;
+    this.#baselineMs = Math.min(this.#baselineMs ?? highMs, atMostMs);
     if (++this.#quickRounds >= ROUNDS_TO_RECOVER) this.#recover();
   }
 
