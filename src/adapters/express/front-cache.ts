@@ -3,6 +3,7 @@ import type { Http2ServerRequest } from 'node:http2';
 import { ignore } from '../../base/errors.js';
 import { checkFunction, flag, milliseconds } from '../../base/options.js';
 import type { Engine } from '../../cache-aside/engine.js';
+import { AT_ONCE } from '../../cache-aside/writes.js';
 import { CREDENTIAL, type RequestHeaders, text } from '../http/headers.js';
 import { forwarding, purgeTags } from '../http/keys.js';
 import { Mount } from '../http/mount.js';
@@ -120,6 +121,6 @@ function purgeOnSuccess(engine: Engine, req: IncomingMessage, res: ServerRespons
     const others = links.flatMap((link) => URL.parse(link, `http://own.invalid${url}`) ?? []).filter(isOwn);
     const tags = new Set([url, ...others.map(String)].flatMap((each) => purgeTags(each, true)));
     // A purge that Redis did not confirm holds in this process, and is replayed for the others.
-    engine.invalidate('tag', [...tags], { keepStale: false, holdMs: 0 }, url).catch(ignore);
+    engine.invalidate('tag', [...tags], AT_ONCE, url).catch(ignore);
   });
 }

@@ -3,6 +3,7 @@ import { applyOptions } from '../../base/options.js';
 import type { Cache, ClearOptions } from '../../cache-aside/api.js';
 import { internalsOf } from '../../cache-aside/cache.js';
 import { clearChecks } from '../../cache-aside/settings.js';
+import { AT_ONCE } from '../../cache-aside/writes.js';
 import { purgeTags } from './keys.js';
 
 /**
@@ -17,7 +18,7 @@ export async function purge(
 ): Promise<void> {
   const { engine } = internalsOf(cache);
   const list = [urls].flat().map(checkUrl);
-  const settings = applyOptions({ keepStale: false, holdMs: 0 }, options, clearChecks);
+  const settings = applyOptions({ ...AT_ONCE }, options, clearChecks);
   // A star in the query may be meant as itself or as a pattern. Removing the path with any query is right for both.
   const tags = list.flatMap((url) => purgeTags(url, /^[^#]*\?/.test(url) && !url.includes('*')));
   await engine.invalidate('tag', tags, settings, list[0]);

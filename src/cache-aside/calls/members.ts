@@ -13,7 +13,7 @@ import {
   type Settings,
   setChecks,
 } from '../settings.js';
-import { AT_ONCE, type Manner } from '../writes.js';
+import { AT_ONCE } from '../writes.js';
 import { isBypassed, isUncached, runAlone } from './bypass.js';
 import { inspect } from './inspect.js';
 import { checkKeyList, getMany } from './many.js';
@@ -87,7 +87,7 @@ export function keyMembers(engine: Engine): Record<Members | 'invalidate' | 'inv
 
   async function invalidate(target: 'key' | 'tag', given: unknown, options: unknown): Promise<void> {
     const names = checkKeyList(given, target);
-    const settings = applyOptions({ keepStale: false, holdMs: 0, scope: defaults.scope }, options, invalidateChecks);
+    const settings = applyOptions({ ...AT_ONCE, scope: defaults.scope }, options, invalidateChecks);
     const scope = scopePrefix(settings.scope);
     await engine.invalidate(
       target,
@@ -115,10 +115,6 @@ export function keyMembers(engine: Engine): Record<Members | 'invalidate' | 'inv
     invalidate: (keys: unknown, options: unknown) => invalidate('key', keys, options),
     invalidateTags: (tags: unknown, options: unknown) => invalidate('tag', tags, options),
     clear: async (options: unknown): Promise<void> =>
-      engine.invalidate(
-        'tag',
-        [EVERYTHING],
-        applyOptions<Manner>({ keepStale: false, holdMs: 0 }, options, clearChecks),
-      ),
+      engine.invalidate('tag', [EVERYTHING], applyOptions({ ...AT_ONCE }, options, clearChecks)),
   };
 }

@@ -18,7 +18,7 @@ import { type Internals, internalsOf } from '../../cache.js';
 import { checkList, plainId, scopePrefix } from '../../keys.js';
 import { isAnswer } from '../../load/outcome.js';
 import { invalidateChecks } from '../../settings.js';
-import type { Manner } from '../../writes.js';
+import { AT_ONCE, type Manner } from '../../writes.js';
 import { lostMeaningOf } from '../lost-meaning.js';
 import { remove } from '../removal.js';
 import { type CachedMethod, cachedMethods } from './single-flight.js';
@@ -81,7 +81,7 @@ export class InvalidatingMethod implements Advice {
   readonly #internalsOf: ((self: object) => Internals) | undefined;
 
   constructor(method: Method, options: unknown) {
-    const none = { methods: [], calls: [], keepStale: false, holdMs: 0 } as unknown as Targets;
+    const none = { methods: [], calls: [], ...AT_ONCE } as unknown as Targets;
     const targets = applyOptions(none, options, CHECKS);
     const needsCache = targets.calls.length > 0 || targets.tags || targets.keys;
     if (!needsCache && targets.methods.length === 0) {
