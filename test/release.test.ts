@@ -1,15 +1,15 @@
 // needs: redis
 // The two promises to users of the release: their programs keep working, and what they stored stays readable.
+// Its samples are run by test/release-samples.test.ts.
 // Its locks, fences and job records are opened on every store by test/lock/contract-release.ts.
 import { randomUUID } from 'node:crypto';
-import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Decimal } from 'decimal.js';
 import * as current from 'herdgate';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { type RedisServer, startRedis } from './support/redis.js';
-import { importRelease, releaseDir } from './support/release.js';
-import { compile, samplesIn } from './support/samples.js';
+import { importRelease } from './support/release.js';
 import { tempDir, until } from './support/server.js';
 import { startWorker } from './support/worker.js';
 
@@ -110,13 +110,6 @@ describe.each([
     await reader.clear();
     expect(await writer.get('plain')).toBeUndefined();
   });
-});
-
-test("every sample in the release's docs compiles against the built package", () => {
-  const pages = ['README.md', ...readdirSync(join(releaseDir(), 'docs')).map((name) => `docs/${name}`)];
-  const samples = pages.flatMap((page) => samplesIn(page, readFileSync(join(releaseDir(), page), 'utf8')));
-  expect(samples.length).toBeGreaterThan(30);
-  expect(compile(samples)).toEqual({ stdout: '', status: 0 });
 });
 
 test('a fleet rolls forward and back under load with no old value, no second holder and no stampede', async () => {
