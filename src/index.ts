@@ -2,11 +2,10 @@ export type { ContendedKey } from './base/contention.js';
 export { ClosedError, HerdgateError, StoreUnavailableError, UsageError } from './base/errors.js';
 export type { Logger } from './base/logger.js';
 export { transactional } from './base/transaction.js';
+export type { BreakerOptions, Cache, CacheOptions, MemoryOptions } from './cache-aside/api.js';
+export { createCache } from './cache-aside/cache.js';
 export type {
   BatchLoader,
-  BreakerOptions,
-  Cache,
-  CacheOptions,
   CallOptions,
   ClearOptions,
   GetOptions,
@@ -15,19 +14,15 @@ export type {
   Loader,
   LoaderContext,
   ManyOptions,
-  MemoryOptions,
   Scope,
   SetOptions,
   Tags,
-  WrapOptions,
-  Wrapped,
-} from './cache-aside/api.js';
-export { createCache } from './cache-aside/cache.js';
+} from './cache-aside/call-api.js';
 export { cachedMethod } from './cache-aside/calls/decorator/cached-method.js';
 export { InTransaction } from './cache-aside/calls/decorator/in-transaction.js';
 export { Invalidates, type InvalidatesOptions } from './cache-aside/calls/decorator/invalidates.js';
 export { SingleFlight, type SingleFlightOptions } from './cache-aside/calls/decorator/single-flight.js';
-export type { CachedCalls, ManyLoader, WrapManyOptions } from './cache-aside/calls/wrap-api.js';
+export type { CachedCalls, ManyLoader, WrapManyOptions, WrapOptions, Wrapped } from './cache-aside/calls/wrap-api.js';
 export {
   CircuitOpenError,
   LoadTimeoutError,

@@ -13,7 +13,7 @@ const NOISE_MS = 2;
  * The monotonic clock stands still while a machine is suspended, and the wall clock can be set back. This one follows
  * the monotonic clock, and adds whatever the wall clock gains on it. So a deadline ends when either of them says so.
  */
-export class SystemClock implements Clock {
+class SystemClock implements Clock {
   /** Fake timers replace it, and count from 0. */
   #source = performance;
   #monotonic = performance.now();

@@ -16,22 +16,6 @@ import type { Wrapping } from './calls/wrap-api.js';
 import type { CacheEvents, CacheStats } from './events.js';
 import type { ValueType } from './values/kinds.js';
 
-export type {
-  BatchLoader,
-  CallOptions,
-  ClearOptions,
-  GetOptions,
-  Inspection,
-  InvalidateOptions,
-  Loader,
-  LoaderContext,
-  ManyOptions,
-  Scope,
-  SetOptions,
-  Tags,
-} from './call-api.js';
-export type { WrapOptions, Wrapped } from './calls/wrap-api.js';
-
 /** Bounds of the memory tier. */
 export interface MemoryOptions {
   /** Default 100 000. */

@@ -1,5 +1,6 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import type { Cache, CallOptions, Tags } from '../../cache-aside/api.js';
+import type { Cache } from '../../cache-aside/api.js';
+import type { CallOptions, Tags } from '../../cache-aside/call-api.js';
 
 /** A degraded response. It is never stored, and is sent with `Cache-Control: no-store` unless it has its own. */
 export interface FallbackResponse {

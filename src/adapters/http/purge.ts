@@ -1,7 +1,8 @@
 import { describe, UsageError } from '../../base/errors.js';
 import { applyOptions } from '../../base/options.js';
-import type { Cache, ClearOptions } from '../../cache-aside/api.js';
+import type { Cache } from '../../cache-aside/api.js';
 import { internalsOf } from '../../cache-aside/cache.js';
+import type { ClearOptions } from '../../cache-aside/call-api.js';
 import { clearChecks } from '../../cache-aside/settings.js';
 import { AT_ONCE } from '../../cache-aside/writes.js';
 import { purgeTags } from './keys.js';

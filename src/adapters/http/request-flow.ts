@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { ClosedError, HerdgateError, UsageError } from '../../base/errors.js';
-import type { LoaderContext } from '../../cache-aside/api.js';
+import type { LoaderContext } from '../../cache-aside/call-api.js';
 import type { ResultInfo } from '../../cache-aside/events.js';
 import { tagIds } from '../../cache-aside/keys.js';
 import type { Settings } from '../../cache-aside/settings.js';

@@ -1,7 +1,7 @@
 import { describe } from '../../base/errors.js';
 import { hasLostMeaning } from '../../base/options.js';
 import { currentTransaction } from '../../base/transaction.js';
-import type { LoaderContext } from '../api.js';
+import type { LoaderContext } from '../call-api.js';
 import type { Call, Engine } from '../engine.js';
 import type { Settings } from '../settings.js';
 

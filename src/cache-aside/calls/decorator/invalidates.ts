@@ -13,8 +13,9 @@ import {
 } from '../../../base/decorator.js';
 import { describe, ignore, StoreUnavailableError, UsageError } from '../../../base/errors.js';
 import { applyOptions, type Checks, callback, invalidOption } from '../../../base/options.js';
-import type { Cache, InvalidateOptions, Scope, Tags } from '../../api.js';
+import type { Cache } from '../../api.js';
 import { type Internals, internalsOf } from '../../cache.js';
+import type { InvalidateOptions, Scope, Tags } from '../../call-api.js';
 import { checkList, plainId, scopePrefix } from '../../keys.js';
 import { isAnswer } from '../../load/outcome.js';
 import { invalidateChecks } from '../../settings.js';

@@ -16,9 +16,9 @@ import {
 } from '../../../base/decorator.js';
 import { describe } from '../../../base/errors.js';
 import { applyOptions } from '../../../base/options.js';
-import type { Cache, CallOptions, Tags } from '../../api.js';
+import type { Cache } from '../../api.js';
 import { type Internals, internalsOf } from '../../cache.js';
-import type { Inspection } from '../../call-api.js';
+import type { CallOptions, Inspection, Tags } from '../../call-api.js';
 import type { Settings } from '../../settings.js';
 import type { Kind } from '../../values/kinds.js';
 import type { Manner } from '../../writes.js';
