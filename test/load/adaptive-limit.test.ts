@@ -78,6 +78,16 @@ test('processes that start one after the other keep 20 workers under 150 loads',
   expect(Math.max(...peaks)).toBeLessThanOrEqual(150);
 });
 
+test('processes that find Redis down at different times keep 20 workers under 250 loads', () => {
+  const peaks = Array.from({ length: 30 }, (_, run) => {
+    const shape = { workers: 20, loadMs: 20, processes: 4, spread: 'even', startSpan: 8, seed: 7919 * run } as const;
+    const simulation = new Simulation(shape);
+    for (const { limit } of simulation.processes) limit.hasRivals = true;
+    return simulation.run(120).peak;
+  });
+  expect(Math.max(...peaks)).toBeLessThanOrEqual(250);
+});
+
 test('a baseline that was taken from a busy source comes down with its latency', () => {
   const simulation = new Simulation({ workers: ENDLESS, loadMs: 20, processes: 1, spread: 'even', seed: 1 });
   simulation.demand = 50;

@@ -4,6 +4,7 @@ import type { Cache } from 'herdgate';
 import { describe, expect, test } from 'vitest';
 import { useCaches } from '../support/caches.js';
 import { gate } from '../support/gate.js';
+import { startRedis } from '../support/redis.js';
 
 const times = <T>(count: number, make: (index: number) => T) =>
   Array.from({ length: count }, (_, index) => make(index));
@@ -76,6 +77,28 @@ describe('a silent Redis', () => {
     await suite.server.call('client', 'pause', 600);
     const values = await Promise.all(times(1000, (id) => cache.getOrRebuild(`k:${id}`, () => 'loaded')));
     expect(values.filter((value) => value === 'loaded').length).toSatisfy((loads) => loads >= 10 && loads < 250);
+  });
+});
+
+describe('a Redis that is down', () => {
+  const suite = useCaches('memory');
+
+  test('lets the limit grow by no more than half in a round of loads', async () => {
+    const server = await startRedis();
+    const cache = await suite.open({ redis: server.url, namespace: 'shop', waitMs: 600_000, logger: false });
+    await server.stop();
+    await cache.getOrRebuild('first', () => 0);
+    const [first, rest] = [gate<number>(), gate<number>()];
+    const calls = times(500, (id) => cache.getOrRebuild(`k:${id}`, () => (id < 10 ? first : rest).opened));
+    await expect.poll(() => cache.stats().gate.queued + cache.stats().gate.running).toBe(500);
+    // The loads have to outlast the time in which the process was busy, or they would hardly count.
+    await sleep(150);
+    const before = cache.stats().gate.limit;
+    first.open(1);
+    await Promise.all(calls.slice(0, 10));
+    expect(cache.stats().gate.limit - before).toBeLessThanOrEqual(5);
+    rest.open(1);
+    await Promise.all(calls);
   });
 });
 

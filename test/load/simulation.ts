@@ -15,6 +15,8 @@ export interface Shape {
   processes: number;
   spread: keyof typeof spreads;
   seed: number;
+  /** The processes start within the time of so many loads. Default 1. */
+  startSpan?: number;
 }
 
 interface Process {
@@ -44,7 +46,8 @@ export class Simulation {
     this.#state = shape.seed;
     const clock = { now: () => this.now };
     this.processes = Array.from({ length: shape.processes }, () => ({ limit: new AdaptiveLimit(clock), running: 0 }));
-    for (const process of this.processes) this.#after(this.#random() * shape.loadMs, () => this.#tick(process));
+    const spanMs = (shape.startSpan ?? 1) * shape.loadMs;
+    for (const process of this.processes) this.#after(this.#random() * spanMs, () => this.#tick(process));
   }
 
   /** Runs for the time of so many loads, and reports on that time. */

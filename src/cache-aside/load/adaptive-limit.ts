@@ -61,6 +61,8 @@ export interface Sample {
 export class AdaptiveLimit {
   /** The source was seen to suffer from load. Until then, nobody may be refused for the limit's sake. */
   isOverloaded = false;
+  /** The whole fleet is turning to the source, as in an outage of Redis, so the baseline may be that of a busy one. */
+  hasRivals = false;
   readonly #clock: Pick<Clock, 'now'>;
   #limit = STARTING_LIMIT;
   #gain = FULL_GAIN;
@@ -153,8 +155,9 @@ export class AdaptiveLimit {
   #grow(elapsedMs: number): void {
     // A busy process cannot tell when the source answered. That is no reason to cut, and little reason to grow.
     const certainty = Math.min(1, this.quickMs / elapsedMs) ** 2;
+    const gain = this.hasRivals ? Math.min(this.#gain, CONTESTED_GAIN) : this.#gain;
     // At least one more for each round of loads, so that a process with a small share catches up with the others.
-    this.#limit += Math.max(this.#gain * certainty, 1 / this.#limit);
+    this.#limit += Math.max(gain * certainty, 1 / this.#limit);
   }
 
   #learnBaseline(durationMs: number): void {

@@ -18,7 +18,7 @@ const MAX_HELD = 100_000;
 export interface GateParts {
   readonly clock: Clock;
   readonly reporter: Reporter;
-  readonly store: Pick<Store, 'isSlow' | 'fleet'> | undefined;
+  readonly store: Pick<Store, 'isSlow' | 'isDown' | 'fleet'> | undefined;
 }
 
 /** Gives out the slots that loads need, within this process's limit and its share of the fleet's cap. */
@@ -47,6 +47,10 @@ export class Gate implements GateView, SlotOwner {
 
   get isStoreSlow(): boolean {
     return this.#parts.store?.isSlow === true;
+  }
+
+  get isStoreDown(): boolean {
+    return this.#parts.store?.isDown === true;
   }
 
   get state(): CacheStats['gate'] {

@@ -124,6 +124,7 @@ export class GroupedLimit implements Limit {
     if (group.isQuick) this.#quickAt = now;
     if (sample === undefined) return;
     const isHeldBack = this.#isBinding && this.#isTypical(group) && (group.line.size > 0 || this.#stalled === 0);
+    this.#adaptive.hasRivals = this.#gate.isStoreDown;
     this.#adaptive.end(sample, now, isHeldBack, isHeldBack ? this.#clock.lostMs - slot.lostBeforeMs : 0);
   }
 

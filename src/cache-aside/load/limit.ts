@@ -8,6 +8,8 @@ export interface GateView {
   readonly queued: number;
   /** Redis is connected but silent. */
   readonly isStoreSlow: boolean;
+  /** Reads go to the source in place of Redis. */
+  readonly isStoreDown: boolean;
   /** Starts the queued loads that there is room for. */
   admit(): void;
 }

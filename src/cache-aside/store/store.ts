@@ -15,6 +15,8 @@ export interface Store {
   readonly isTrusted: boolean;
   /** Connected, but silent for longer than `storeTimeoutMs`. Reads and claims then fail at once, and writes wait. */
   readonly isSlow: boolean;
+  /** A server is down, and its commands fail at once. */
+  readonly isDown: boolean;
   /** Set under `maxFleetLoads`. */
   readonly fleet: FleetShare | undefined;
   readonly subscription: SubscriptionState;

@@ -34,6 +34,10 @@ export class RedisStore implements Store {
     return this.#sender.unconfirmed === 0;
   }
 
+  get isDown(): boolean {
+    return this.subscription.link.isDown;
+  }
+
   get isSlow(): boolean {
     return this.subscription.link.isSlow;
   }
