@@ -32,6 +32,10 @@ test('with waitUntil, a process that is frozen after its response leaves no leas
 test('without it, the frozen process keeps its lease', async () => {
   const { cache, worker } = await invoke('');
   expect([(await suite.leases()).length > 0, await cache.get('row')]).toEqual([true, undefined]);
-  worker.thaw();
-  await expect.poll(() => suite.leases()).toEqual([]);
+  // The worker says that it is frozen just before it stops, so a single SIGCONT could come too early.
+  const leasesOnceThawed = () => {
+    worker.thaw();
+    return suite.leases();
+  };
+  await expect.poll(leasesOnceThawed).toEqual([]);
 });
