@@ -33,7 +33,7 @@ export class Traffic {
     const calls: Promise<void>[] = [];
     for (let n = 0; n < count && !until?.aborted; n++) {
       const due = start + (1000 * n) / perSecond;
-      while (due > machineTime()) await sleep(due - machineTime());
+      for (let now = machineTime(); now < due; now = machineTime()) await sleep(due - now);
       const answer = call(n);
       if (answer) calls.push(this.#follow(due, answer));
     }
