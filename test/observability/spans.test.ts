@@ -3,6 +3,7 @@ import { type Cache, createCache } from 'herdgate';
 import { createLocks, type Locks } from 'herdgate/lock';
 import { instrument } from 'herdgate/otel';
 import { afterEach, beforeEach, expect, test } from 'vitest';
+import { advanceClock } from '../support/clock.js';
 import { gatedLoader } from '../support/gate.js';
 import { startTracing } from './tracing.js';
 
@@ -39,6 +40,14 @@ test("a load is under its caller's span, the loader's spans are under it, and it
   expect(wait).toMatchObject({ parent: spans('waiter')[0].id, links: [{ traceId: load.traceId, id: load.id }] });
   expect(wait.ms).toBeGreaterThan(25);
   expect(Math.abs(wait.startedAt - spans('waiter')[0].startedAt)).toBeLessThan(5000);
+});
+
+test('a wait is dated by the wall clock, also after the machine was suspended', async () => {
+  instrument({ locks });
+  advanceClock(3_600_000);
+  const before = Date.now();
+  await locks.withLock('key', ignore);
+  expect(Math.abs(spans('herdgate.lock.wait')[0].startedAt - before)).toBeLessThan(60_000);
 });
 
 test('a batch is one load span, and a waiter that times out still links to it', async () => {

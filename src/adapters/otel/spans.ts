@@ -1,5 +1,4 @@
 import { type Attributes, context, type Link, type Span, SpanStatusCode, type Tracer, trace } from '@opentelemetry/api';
-import { systemClock } from '../../base/clock.js';
 import { HerdgateError } from '../../base/errors.js';
 import type { Cache } from '../../cache-aside/api.js';
 import type { Locks } from '../../rebuild-lock/locks.js';
@@ -53,7 +52,8 @@ export class Spans {
 
   /** A wait is reported when it is over, so its span is dated back. */
   #waited(name: string, ending: Ending, durationMs: number, attributes: Attributes, links: Link[]): void {
-    const now = systemClock.now();
+    // Not herdgate's clock: it can run ahead of `performance.now()`, and the SDK would take it for a date in 1970.
+    const now = Date.now();
     conclude(this.#tracer.startSpan(name, { startTime: now - durationMs, attributes, links }), ending).end(now);
   }
 
