@@ -115,7 +115,10 @@ describe.concurrent('etcd', () => {
   });
 
   test('a lease shorter than etcd grants is renewed like any other', async (context) => {
-    const locks = site(context).open();
+    // etcd grants no less than 1.5 election timeouts. One second would not outlast a stall of a busy machine.
+    const patient = await startEtcd({ flags: { 'election-timeout': '4000' } });
+    context.onTestFinished(patient.stop);
+    const locks = site(context).open(patient.port);
     const lease = await locks.acquire('k', { leaseMs: 100 });
     await context.expect.poll(() => locks.stats().renewals).toBeGreaterThan(0);
     await lease.release();
