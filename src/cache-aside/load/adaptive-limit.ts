@@ -96,7 +96,7 @@ export class AdaptiveLimit {
 
   /** The longest that a load may take and still be quick. Infinite until one has answered. */
   get quickMs(): number {
-    return (this.#baselineMs ?? Number.POSITIVE_INFINITY) * TOLERANCE + NOISE_MS;
+    return quickUpTo(this.#baselineMs ?? Number.POSITIVE_INFINITY);
   }
 
   /** `running` includes this load. */
@@ -182,7 +182,7 @@ export class AdaptiveLimit {
     if (run.length++ === 0) run.firstMs = durationMs;
     run.lastNumber = number;
     run.lastMs = durationMs;
-    if (!hasQueue || run.length < LOADS_IN_ORDER || durationMs <= run.firstMs * TOLERANCE + NOISE_MS) return;
+    if (!hasQueue || run.length < LOADS_IN_ORDER || durationMs <= quickUpTo(run.firstMs)) return;
     this.#baselineMs = run.firstMs;
     this.#baseline = 'held';
     this.#limit = Math.min(this.#limit, STARTING_LIMIT);
@@ -263,7 +263,7 @@ export class AdaptiveLimit {
     if (this.#signs > 0) this.#slowRounds = [];
     this.#gain = Math.min(this.#baseline === 'contested' ? CONTESTED_GAIN : FULL_GAIN, 2 * this.#gain);
     // The baseline may have been taken while the source was busy already.
-    const atMostMs = this.#signs >= SIGNS_OF_OVERLOAD - 1 ? highMs : highMs * TOLERANCE + NOISE_MS;
+    const atMostMs = this.#signs >= SIGNS_OF_OVERLOAD - 1 ? highMs : quickUpTo(highMs);
     this.#baselineMs = Math.min(this.#baselineMs ?? highMs, atMostMs);
     if (++this.#quickRounds >= ROUNDS_TO_RECOVER) this.#recover();
   }
@@ -274,6 +274,11 @@ export class AdaptiveLimit {
     this.#slowRounds = [];
     this.#gain = FULL_GAIN;
   }
+}
+
+/** The longest that a load may take and still be quick beside this baseline. */
+function quickUpTo(baselineMs: number): number {
+  return baselineMs * TOLERANCE + NOISE_MS;
 }
 
 function newRound(limit: number): Round {
